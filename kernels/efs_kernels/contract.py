@@ -1,0 +1,109 @@
+"""What every implementation shares: parameters, input checks and the result.
+
+Note [Double precision]
+Selection is a chain of comparisons, and one flipped by rounding changes all that follows. So every
+implementation accumulates in float64, whatever the features' type, and all make the same picks.
+"""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Differences below this are ties, so that rounding cannot decide between equal frames.
+EPS = 1e-5
+
+Role = Literal["anchor", "refined", "fill"]
+Floats = NDArray[np.floating]
+Ints = NDArray[np.int64]
+
+
+class KernelError(ValueError):
+    """Parameters or signals that selection is not defined for."""
+
+
+@dataclass(frozen=True)
+class Params:
+    k: int = 16
+    events: int = 10
+    alpha: float = 0.5
+    delta: float = 0.05
+    window: int = 3
+
+    def __post_init__(self) -> None:
+        rules: list[tuple[str, type, Any, str]] = [
+            ("k", Integral, lambda v: v >= 1, "a whole number, at least 1"),
+            ("events", Integral, lambda v: v >= 1, "a whole number, at least 1"),
+            ("alpha", Real, lambda v: 0 <= v < math.inf, "a finite number, at least 0"),
+            ("delta", Real, lambda v: 0.001 <= v <= 1, "from 0.001 to 1"),
+            ("window", Integral, lambda v: 3 <= v <= 99 and v % 2, "an odd number from 3 to 99"),
+        ]
+        for name, kind, holds, wanted in rules:
+            value = getattr(self, name)
+            if isinstance(value, bool) or not isinstance(value, kind) or not holds(value):
+                raise KernelError(f"{name} must be {wanted}; got {value!r}")
+            # NumPy scalars would compile a second numba signature, and are not JSON.
+            object.__setattr__(self, name, int(value) if kind is Integral else float(value))  # type: ignore[call-overload, arg-type]
+
+    def max_events(self, candidates: int) -> int:
+        return min(self.events, self.k, candidates)
+
+
+@dataclass(frozen=True)
+class Picks:
+    indices: list[int]
+    """The picked candidates, ascending."""
+    roles: list[Role]
+    """The step that picked each."""
+    event_starts: list[int]
+    """The first candidate of each event."""
+
+    @classmethod
+    def from_order(cls, order: list[int], refined: int, event_starts: list[int]) -> "Picks":
+        """`order` holds one anchor per event, then `refined` refined picks, then the fill."""
+        roles: dict[int, Role] = dict.fromkeys(order, "fill")
+        anchors = len(event_starts)
+        roles.update(dict.fromkeys(order[:anchors], "anchor"))
+        roles.update(dict.fromkeys(order[anchors : anchors + refined], "refined"))
+        indices = sorted(order)
+        return cls(indices, [roles[i] for i in indices], event_starts)
+
+    @classmethod
+    def everything(cls, candidates: int, anchors: list[int], event_starts: list[int]) -> "Picks":
+        rest = sorted(set(range(candidates)) - set(anchors))
+        return cls.from_order(anchors + rest, 0, event_starts)
+
+
+def host_array(values: Any) -> Floats:
+    """A contiguous float32 or float64 array, without a copy where `values` is one already."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if values.element_size() < 4:  # NumPy has no bfloat16
+            values = values.float()
+    try:
+        array = np.asarray(values)
+        dtype = np.float32 if array.dtype == np.float32 else np.float64
+        return array.astype(dtype, order="C", casting="same_kind", copy=False)
+    except (TypeError, ValueError) as error:
+        raise KernelError(f"signals must be arrays of real numbers: {error}") from error
+
+
+def check_shapes(features: tuple[int, ...], relevance: tuple[int, ...]) -> None:
+    if len(features) != 2 or 0 in features:
+        raise KernelError(f"features must be N x D, both at least 1; got shape {tuple(features)}")
+    if tuple(relevance) != (features[0],):
+        raise KernelError(f"relevance must hold {features[0]} scores; got shape {tuple(relevance)}")
+
+
+def check_values(lengths: Floats, relevance: Floats) -> None:
+    """`lengths` are the feature rows' norms, which show a NaN without a second pass over them."""
+    for good, problem in [
+        (np.isfinite(lengths), "features hold NaN or infinity"),
+        (lengths > 0, "features are all zero, and so have no direction,"),
+        (np.isfinite(relevance), "relevance is NaN or infinite"),
+    ]:
+        if not good.all():
+            raise KernelError(f"{problem} at candidate {good.argmin()}")

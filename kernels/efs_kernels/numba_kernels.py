@@ -1,0 +1,211 @@
+"""The method compiled for one CPU core. Machine code is cached on disk after the first call.
+
+Rows are never normalised: each dot product is scaled by two reciprocal lengths instead, which saves
+writing an N x D copy. See Note [Double precision].
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from efs_kernels.contract import EPS, Floats, Ints, Params, Picks, check_shapes, check_values, host_array
+
+_compiled = njit(cache=True, nogil=True)
+# Lets sums vectorise. Full fastmath would also assume that there is no NaN to find.
+_vectorised = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+
+
+def select(features: Any, relevance: Any, params: Params) -> Picks:
+    f, r = host_array(features).view(), host_array(relevance)
+    check_shapes(f.shape, r.shape)
+    r = r.astype(np.float64)
+    f.flags.writeable = False  # one compiled signature for writable and memory-mapped arrays
+    lengths = _lengths(f)
+    check_values(lengths, r)
+    scale = 1 / lengths
+
+    starts = _cuts(f, scale, params.window // 2)
+    starts = starts[merge(_event_sums(f, scale, starts), params.max_events(len(f)))]
+    anchors = _anchors(r, starts)
+    if len(f) <= params.k:
+        return Picks.everything(len(f), anchors.tolist(), starts.tolist())
+    order = np.empty(params.k, np.int64)
+    order[: len(anchors)] = anchors
+    by_relevance = np.argsort(-r, kind="stable")
+    count = _refine(f, scale, by_relevance, order, len(anchors), params.alpha, params.delta)
+    _fill(len(f), order, count)
+    return Picks.from_order(order.tolist(), count - len(anchors), starts.tolist())
+
+
+@_vectorised
+def _dot(a: Floats, b: Floats) -> float:
+    total = 0.0
+    for d in range(len(a)):
+        total += np.float64(a[d]) * np.float64(b[d])
+    return total
+
+
+@_compiled
+def _lengths(f: Floats) -> Floats:
+    lengths = np.empty(len(f))
+    for i in range(len(f)):
+        lengths[i] = np.sqrt(_dot(f[i], f[i]))
+    return lengths
+
+
+@_compiled
+def _cuts(f: Floats, scale: Floats, radius: int) -> Ints:
+    n = len(f)
+    total, weight, to_next = np.zeros(n), np.zeros(n), np.zeros(n)
+    for i in range(n):
+        for j in range(i + 1, min(i + radius + 1, n)):
+            cosine = _dot(f[i], f[j]) * scale[i] * scale[j]
+            w = radius + 1 - (j - i)
+            total[i] += w * cosine
+            total[j] += w * cosine
+            weight[i] += w
+            weight[j] += w
+            if j == i + 1:
+                to_next[i] = cosine
+    starts = np.zeros(n, np.int64)
+    count = 1
+    for i in range(1, n - 1):
+        s = total[i] / weight[i]
+        if s < total[i - 1] / weight[i - 1] - EPS and s <= total[i + 1] / weight[i + 1] + EPS:
+            starts[count] = i if to_next[i - 1] <= to_next[i] + EPS else i + 1
+            count += 1
+    return starts[:count]
+
+
+@_vectorised
+def _event_sums(f: Floats, scale: Floats, starts: Ints) -> Floats:
+    sums = np.zeros((len(starts), f.shape[1]))
+    event = 0
+    for i in range(len(f)):
+        if event + 1 < len(starts) and i == starts[event + 1]:
+            event += 1
+        row, total, factor = f[i], sums[event], scale[i]
+        for d in range(len(row)):
+            total[d] += row[d] * factor
+    return sums
+
+
+@_compiled
+def merge(sums: Floats, limit: int) -> Ints:
+    """The events that still start one after merging. Overwrites `sums`, each event's summed features.
+
+    A sum points the same way as a mean. Leaf e of a max-tree holds the cosine of event e to the one
+    after it, so a merge costs three dot products and a few walks of the tree.
+    """
+    n = len(sums)
+    leaves = 1
+    while leaves < n:
+        leaves *= 2
+    tree = np.full(2 * leaves, -np.inf)
+    lengths = np.empty(n)
+    before, after = np.empty(n + 1, np.int64), np.empty(n, np.int64)
+    for e in range(n):
+        before[e], after[e] = e - 1, e + 1
+        lengths[e] = np.sqrt(_dot(sums[e], sums[e]))
+        if e > 0:
+            _set_leaf(tree, e - 1, _alike(sums, lengths, e - 1, e))
+
+    for _ in range(n - limit):
+        node = 1
+        while node < leaves:
+            node = 2 * node if tree[2 * node] >= tree[1] - EPS else 2 * node + 1
+        e = node - leaves
+        gone = after[e]
+        total, other = sums[e], sums[gone]
+        for d in range(len(total)):
+            total[d] += other[d]
+        lengths[e] = np.sqrt(_dot(total, total))
+        after[e] = after[gone]
+        before[after[e]] = e
+        _set_leaf(tree, gone, -np.inf)
+        _set_leaf(tree, e, _alike(sums, lengths, e, after[e]) if after[e] < n else -np.inf)
+        if e > 0:
+            _set_leaf(tree, before[e], _alike(sums, lengths, before[e], e))
+
+    kept = np.zeros(min(n, limit), np.int64)
+    for i in range(1, len(kept)):
+        kept[i] = after[kept[i - 1]]
+    return kept
+
+
+@_compiled
+def _alike(sums: Floats, lengths: Floats, a: int, b: int) -> float:
+    both = lengths[a] * lengths[b]
+    return _dot(sums[a], sums[b]) / both if both > 0 else 0.0
+
+
+@_compiled
+def _set_leaf(tree: Floats, leaf: int, value: float) -> None:
+    node = len(tree) // 2 + leaf
+    tree[node] = value
+    while node > 1:
+        node //= 2
+        tree[node] = max(tree[2 * node], tree[2 * node + 1])
+
+
+@_compiled
+def _anchors(r: Floats, starts: Ints) -> Ints:
+    anchors = starts.copy()
+    for e in range(len(starts)):
+        for i in range(starts[e], starts[e + 1] if e + 1 < len(starts) else len(r)):
+            if r[i] > r[anchors[e]]:
+                anchors[e] = i
+    return anchors
+
+
+@_compiled
+def _refine(
+    f: Floats, scale: Floats, by_relevance: Ints, order: Ints, count: int, alpha: float, delta: float
+) -> int:
+    """Extend `order`, whose first `count` entries are the anchors. Returns how many it then holds."""
+    n = len(f)
+    highest = np.full(n, -np.inf)
+    for i in range(n):
+        for p in order[:count]:
+            highest[i] = max(highest[i], _dot(f[i], f[p]) * scale[i] * scale[p])
+    mu, sigma = highest.mean(), highest.std()
+    low = min(max(mu - alpha * sigma, 0.0), 1.0)
+    loose = min(max(mu + alpha * sigma, 0.0), 1.0)
+
+    # A candidate meets later picks only while it is still under the threshold, so most never do.
+    # A pick has cosine 1 to itself, which keeps it from being picked again.
+    compared = np.full(n, count)
+    step = 0
+    while count < len(order):
+        if low < loose <= low + step * delta:
+            low, step = loose, 0
+        theta = min(low + step * delta, 1.0)
+        for i in by_relevance:
+            while highest[i] < theta - EPS and compared[i] < count:
+                p = order[compared[i]]
+                highest[i] = max(highest[i], _dot(f[i], f[p]) * scale[i] * scale[p])
+                compared[i] += 1
+            if highest[i] < theta - EPS:
+                order[count] = i
+                count += 1
+                if count == len(order):
+                    break
+        if theta == 1.0:
+            break
+        step += 1
+    return count
+
+
+@_compiled
+def _fill(n: int, order: Ints, count: int) -> None:
+    distance = np.full(n, n)
+    farthest = 0
+    for j in range(len(order) if count < len(order) else 0):
+        if j >= count:
+            order[j] = farthest
+        farthest = 0
+        for i in range(n):
+            distance[i] = min(distance[i], abs(i - order[j]))
+            if distance[i] > distance[farthest]:
+                farthest = i

@@ -1,0 +1,97 @@
+"""The method in torch, on the device that holds the features. See Note [Double precision].
+
+The host waits for the device a fixed number of times, however large N and k are.
+"""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from efs_kernels.contract import EPS, Params, Picks, check_shapes, check_values, host_array
+from efs_kernels.numba_kernels import merge
+
+_ANCHORS_AT_ONCE = 64  # keeps the cosines to the anchors from growing into an N x N matrix
+
+
+@torch.inference_mode()
+def select(features: Any, relevance: Any, params: Params) -> Picks:
+    f = _tensor(features)
+    r = _tensor(relevance).to(f.device)
+    check_shapes(f.shape, r.shape)
+    lengths = torch.linalg.vector_norm(f, dim=1)
+    check_values(*torch.stack([lengths, r]).cpu().numpy())
+    f /= lengths[:, None]
+
+    starts = _events(f, params)
+    anchors = torch.stack([a + r[a:b].argmax() for a, b in pairwise([*starts, len(f)])])
+    if len(f) <= params.k:
+        return Picks.everything(len(f), anchors.tolist(), starts)
+    *order, refined = _refine(f, r, anchors, params).tolist()
+    return Picks.from_order(order, refined, starts)
+
+
+def _tensor(values: Any) -> Tensor:
+    """A float64 copy."""
+    if isinstance(values, Tensor):
+        return values.to(torch.float64, copy=True)
+    return torch.tensor(host_array(values), dtype=torch.float64)
+
+
+def _events(f: Tensor, params: Params) -> list[int]:
+    n, radius = len(f), params.window // 2
+    if n < 3:
+        return [0]
+    total, weight = f.new_zeros(n), f.new_zeros(n)
+    for gap in range(min(radius, n - 1), 0, -1):
+        cosine = torch.einsum("nd,nd->n", f[:-gap], f[gap:])
+        for side in (slice(None, -gap), slice(gap, None)):
+            total[side] += (radius + 1 - gap) * cosine
+            weight[side] += radius + 1 - gap
+    s = total / weight
+    minimum = (s[1:-1] < s[:-2] - EPS) & (s[1:-1] <= s[2:] + EPS)
+    weaker_before = cosine[:-1] <= cosine[1:] + EPS  # the loop ended on direct neighbours
+    cut = torch.zeros(n, dtype=torch.bool, device=f.device)
+    cut[:1] = True
+    cut[1:-1] = minimum & weaker_before
+    cut[2:] |= minimum & ~weaker_before
+
+    starts = cut.nonzero()[:, 0].cpu().numpy()
+    sums = f.new_zeros(len(starts), f.shape[1]).index_add_(0, cut.cumsum(0) - 1, f)
+    # Each merge depends on the last and takes microseconds, less than one launch. So the events'
+    # sums go to the host once, where the compiled loop runs the whole chain.
+    return starts[merge(sums.cpu().numpy(), params.max_events(n))].tolist()
+
+
+def _refine(f: Tensor, r: Tensor, anchors: Tensor, params: Params) -> Tensor:
+    """The k picks in the order made, followed by how many were refined.
+
+    Cosines to the picks only grow, so a candidate that a pass turned down stays turned down by it.
+    The next pick is therefore the most relevant candidate under the first threshold that admits any,
+    which needs no loop over passes or candidates.
+    """
+    n = len(f)
+    position = torch.arange(n, device=f.device)
+    highest, distance = f.new_full((n,), -math.inf), torch.full_like(position, n)
+    for some in anchors.split(_ANCHORS_AT_ONCE):
+        highest = torch.maximum(highest, (f @ f[some].T).amax(1))
+        distance = torch.minimum(distance, (position[:, None] - some).abs().amin(1))
+    sigma, mu = torch.std_mean(highest, correction=0)
+    strict, loose = (mu - params.alpha * sigma).clamp(0, 1), (mu + params.alpha * sigma).clamp(0, 1)
+    # Clamping repeats a threshold, which changes nothing, and keeps the length known to the host.
+    steps = torch.arange(math.ceil(1 / params.delta) + 2, dtype=f.dtype, device=f.device) * params.delta
+    limits = torch.cat([torch.minimum(strict + steps, loose), (loose + steps).clamp(max=1)]) - EPS
+
+    order, refined = [anchors], anchors.new_zeros(1)
+    for _ in range(params.k - len(anchors)):
+        first = torch.searchsorted(limits, highest.amin(0, keepdim=True), right=True)
+        admitted = highest < limits[first.clamp(max=len(limits) - 1)]
+        found = first < len(limits)
+        pick = torch.where(found, torch.where(admitted, r, -math.inf).argmax(), distance.argmax())
+        highest = torch.maximum(highest, f @ f[pick][0])
+        distance = torch.minimum(distance, (position - pick).abs())
+        order.append(pick)
+        refined += found
+    return torch.cat([*order, refined])

@@ -1,0 +1,211 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from efs_kernels import KERNELS, KernelError, Params, load_kernels, reference
+
+every_kernel = pytest.mark.parametrize("name", KERNELS)
+
+
+def at(*degrees):
+    """Unit vectors in a plane: the cosine of two is that of the angle between them."""
+    radians = np.radians(degrees)
+    return np.stack([np.cos(radians), np.sin(radians)], axis=1)
+
+
+def run(name, features, relevance, **params):
+    return load_kernels(name).select(features, relevance, Params(**params))
+
+
+# Cases worked out on paper
+
+
+def test_curve_weights_near_neighbours_more():
+    f = at(0, 0, 90, 90, 60)
+    c30 = np.sqrt(3) / 2
+    assert reference.curve(f, 3) == pytest.approx([1, 1 / 2, 1 / 2, (1 + c30) / 2, c30])
+    wide = [2 / 3, 2 / 5, (2 + c30) / 6, (2 + 2 * c30) / 5, c30]
+    assert reference.curve(f, 5) == pytest.approx(wide)
+
+
+def test_minima_take_the_start_of_a_plateau_and_ignore_rounding():
+    assert reference.minima(np.array([0, 1, 0.5, 0.5, 1, 1 - 5e-6, 1, 0.2, 0.1])) == [2]
+    assert reference.minima(np.array([1, 0.5, 0.5 - 5e-6, 1])) == [1]
+
+
+def test_a_minimum_cuts_on_its_weaker_side():
+    assert reference.boundaries(at(0, 80, 90), [1]) == [0, 1]
+    assert reference.boundaries(at(0, 10, 90), [1]) == [0, 2]
+    assert reference.boundaries(at(0, 45, 90), [1]) == [0, 1]
+
+
+def test_passes_restart_from_loose_and_end_at_one():
+    assert reference.passes(0.5, 0.62, 0.1) == pytest.approx([0.5, 0.6, 0.62, 0.72, 0.82, 0.92, 1])
+    assert reference.passes(1.0, 1.0, 0.05) == [1.0]
+
+
+def test_thresholds_count_anchors_and_use_the_population_deviation():
+    # Highest cosines 1, 1, 0, 0: mean 0.5, deviation 0.5.
+    assert reference.thresholds(at(0, 0, 90, 90), [0], 0.5) == pytest.approx((0.25, 0.75))
+    assert reference.thresholds(at(0, 0, 90, 90), [0], 3) == (0, 1)
+
+
+@every_kernel
+def test_three_scenes_get_their_most_relevant_frames(name):
+    picks = run(name, at(0, 0, 0, 90, 90, 90, 180, 180, 180), [1, 3, 2, 5, 5, 4, 0, 0, 1], k=3)
+    assert (picks.event_starts, picks.indices) == ([0, 3, 6], [1, 3, 8])
+    assert picks.roles == ["anchor"] * 3
+
+
+@every_kernel
+def test_a_merged_mean_is_over_all_its_frames(name):
+    # 0 (nine frames) and 20 (three) merge first, to 5 degrees: 35 from -30, nearer than 20 + 18 = 38
+    # between the last two. The mean of their means, 10 degrees, would be 40 away.
+    f = at(*[-30] * 3, *[0] * 9, *[20] * 3, *[120] * 3, *[158] * 3)
+    assert run(name, f, np.zeros(21), k=4).event_starts == [0, 3, 15, 18]
+    assert run(name, f, np.zeros(21), k=3).event_starts == [0, 15, 18]
+
+
+@every_kernel
+def test_equally_alike_pairs_merge_from_the_left(name):
+    f = at(*[0] * 3, *[40] * 3, *[79.9999] * 3)
+    assert run(name, f, np.zeros(9), k=9, events=2).event_starts == [0, 6]
+
+
+@every_kernel
+def test_refinement_prefers_new_content_then_relaxes(name):
+    # Cosines to the anchor: 1, .985, .5, .342, 0, so strict = .373 and loose = .758.
+    # At .373, 70 degrees is the most relevant that is far enough. The rest are within 20 degrees
+    # of a pick (cosine .940), past loose: 90 gets in at .958. At 1, 10 beats 60 on relevance.
+    f, r = at(0, 10, 60, 70, 90), [5, 4, 3, 2, 1]
+    assert run(name, f, r, k=2, events=1).indices == [0, 3]
+    assert run(name, f, r, k=3, events=1).indices == [0, 3, 4]
+    picks = run(name, f, r, k=4, events=1)
+    assert (picks.indices, picks.roles) == ([0, 1, 3, 4], ["anchor", "refined", "refined", "refined"])
+
+
+@every_kernel
+def test_a_constant_video_is_filled_by_distance(name):
+    # Anchor 0, then 9, then 4 (tied with 5), then 2 (tied with 6 and 7).
+    picks = run(name, np.ones((10, 4)), np.zeros(10), k=4)
+    assert (picks.indices, picks.roles) == ([0, 2, 4, 9], ["anchor", "fill", "fill", "fill"])
+
+
+# Every implementation against the reference
+
+
+def video(kind, rng):
+    n, width = int(rng.integers(2, 140)), int(rng.choice([2, 7, 48]))
+    if kind == "single":
+        n = 1
+    scenes = rng.normal(size=(n, width)) + rng.choice([0, 2])
+    if kind == "constant":
+        features = scenes[np.zeros(n, int)]
+    elif kind == "runs":
+        features = scenes[np.cumsum(rng.random(n) < 0.25) % min(n, 5)]
+    elif kind == "drift":
+        features = 5 + np.cumsum(scenes * 0.02, axis=0)
+    else:
+        features = scenes[np.cumsum(rng.random(n) < 0.15) % n] + 0.2 * rng.normal(size=(n, width))
+    relevance = rng.normal(size=n).round(rng.choice([0, 6]))
+    dtype = rng.choice([np.float32, np.float64])
+    params = {
+        "k": int(rng.choice([1, 3, 8, 16, 64, n, n + 5])),
+        "events": int(rng.choice([1, 4, 10, 100])),
+        "alpha": rng.choice([0, 0.1, 0.5, 4]),
+        "delta": rng.choice([0.003, 0.05, 0.3, 1]),
+        "window": int(rng.choice([3, 3, 5, 7, 99])),
+    }
+    return (features * rng.uniform(0.1, 9, (n, 1))).astype(dtype), relevance.astype(dtype), params
+
+
+@pytest.mark.parametrize("kind", ["scenes", "drift", "runs", "constant", "single"])
+def test_kernels_make_the_reference_picks(kind, device):
+    for seed in range(120):
+        features, relevance, params = video(kind, np.random.default_rng(seed))
+        expected = run("reference", features, relevance, **params)
+        assert len(set(expected.indices)) == min(params["k"], len(features))
+        tensors = torch.tensor(features, device=device), torch.tensor(relevance, device=device)
+        for name in KERNELS.keys() - {"reference"}:
+            assert run(name, features, relevance, **params) == expected, (name, seed)
+            assert run(name, *tensors, **params) == expected, (name, seed)
+
+
+@every_kernel
+def test_signals_are_left_as_they_were(name):
+    features, relevance = torch.rand(20, 4, dtype=torch.float64), torch.rand(20, dtype=torch.float64)
+    before = features.clone(), relevance.clone()
+    array = features.numpy()
+    run(name, features, relevance, k=4)
+    run(name, array, relevance.numpy(), k=4)
+    assert torch.equal(features, before[0]) and torch.equal(relevance, before[1])
+    assert array.flags.writeable
+
+
+class Watch(TorchDispatchMode):
+    """Counts the operations that make a host wait for a GPU, and notes the largest tensor."""
+
+    waits = largest = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        self.waits += any(op in str(func) for op in ("item", "_local_scalar", "nonzero", "masked_select"))
+        if isinstance(result, torch.Tensor):
+            self.largest = max(self.largest, result.numel())
+        return result
+
+
+def test_torch_kernels_neither_wait_per_pick_nor_build_a_square_matrix():
+    with Watch() as watch:
+        run("torch", torch.randn(2000, 8), torch.randn(2000), k=900, events=600)
+    assert watch.waits == 1
+    assert watch.largest <= 2000 * 64
+
+
+def test_numba_kernels_need_less_memory_than_the_features():
+    features = np.random.default_rng(0).normal(size=(20_000, 256)).astype(np.float32)
+    run("numba", features[:50], features[:50, 0], k=4)
+    tracemalloc.start()
+    run("numba", features, features[:, 0], k=64)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 0 < peak < features.nbytes
+
+
+@every_kernel
+@pytest.mark.parametrize(
+    ("features", "relevance", "message"),
+    [
+        ([[1, 0], [np.nan, 1]], [0, 1], "features hold NaN or infinity at candidate 1"),
+        ([[np.inf, 0], [0, 1]], [0, 1], "features hold NaN or infinity at candidate 0"),
+        ([[1, 0], [0, 0]], [0, 1], "all zero"),
+        ([[1, 0], [0, 1]], [0, np.nan], "relevance is NaN or infinite at candidate 1"),
+        ([[1, 0], [0, 1]], [0], "must hold 2 scores"),
+        ([1, 0], [0, 1], "N x D"),
+        (np.empty((0, 3)), [], "N x D"),
+        ([["a"]], [0], "real numbers"),
+        ([[1, 2], [3]], [0, 1], "real numbers"),
+    ],
+)
+def test_bad_signals_are_refused(name, features, relevance, message):
+    with pytest.raises(KernelError, match=message):
+        run(name, features, relevance)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("k", [0, -1, 2.5, True, "4"]),
+        ("events", [0, None]),
+        ("alpha", [-0.1, np.nan, np.inf]),
+        ("delta", [0, 0.0009, 1.1, np.nan]),
+        ("window", [1, 4, 101]),
+    ],
+)
+def test_parameters_out_of_range_are_refused(name, values):
+    for value in values:
+        with pytest.raises(KernelError, match=f"^{name} must be"):
+            Params(**{name: value})
