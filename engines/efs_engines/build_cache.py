@@ -1,0 +1,79 @@
+"""Built engines on disk. A folder gets its final name only once it is whole and has been checked."""
+
+import json
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+_RECORD = "efs-engine.json"
+_FOLDER = re.compile(r"[0-9a-f]{32}(\.building)?")
+
+
+@dataclass(frozen=True)
+class Build:
+    folder: Path
+    description: str
+    precision: str
+    """What was built, which may be wider than what was asked for."""
+    size_bytes: int
+
+
+class BuildCache:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def find(self, key: str) -> Build | None:
+        folder = self.root / key
+        try:
+            record = json.loads((folder / _RECORD).read_bytes())
+            if record["files"] != _sizes(folder):
+                return None
+            return Build(folder, record["description"], record["precision"], sum(record["files"].values()))
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+    def add(self, key: str, description: str, build: Callable[[Path], str]) -> Build:
+        """`build` fills a folder and returns the precision. Of several processes, one calls it."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        with self._lock(key):
+            while not (found := self.find(key)):
+                self._remove(key)
+                partial = self.root / f"{key}.building"
+                partial.mkdir()
+                try:
+                    record = {
+                        "description": description,
+                        "precision": build(partial),
+                        "files": _sizes(partial),
+                    }
+                    (partial / _RECORD).write_text(json.dumps(record))
+                    partial.rename(self.root / key)
+                finally:
+                    shutil.rmtree(partial, ignore_errors=True)
+            return found
+
+    def builds(self) -> list[Build]:
+        return [build for key in self._keys() if (build := self.find(key))]
+
+    def clear(self) -> None:
+        for key in self._keys():
+            with self._lock(key):
+                self._remove(key)
+
+    def _keys(self) -> list[str]:
+        return sorted({path.stem for path in self.root.glob("*") if _FOLDER.fullmatch(path.name)})
+
+    def _lock(self, key: str) -> FileLock:
+        return FileLock(self.root / f"{key}.lock")
+
+    def _remove(self, key: str) -> None:
+        for name in (key, f"{key}.building"):
+            shutil.rmtree(self.root / name, ignore_errors=True)
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    return {path.name: path.stat().st_size for path in folder.iterdir() if path.name != _RECORD}

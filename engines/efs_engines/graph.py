@@ -1,0 +1,49 @@
+"""What an engine is given, and what it must provide."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+import torch
+from torch import Tensor, nn
+
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
+
+Probes = list[tuple[Tensor, ...]]
+Run = Callable[..., Tensor]
+"""Takes tensors on the engine's device, and returns a new tensor there."""
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A module with one output, whose first axis is the first input's.
+
+    The module casts its inputs and its output itself, so their types do not depend on the precision.
+    """
+
+    name: str
+    key: str
+    """Changes whenever the module's answers would."""
+    load: Callable[[], nn.Module]
+    """Makes a new FP32 module on the CPU. Called only when needed: a cached engine may not need it."""
+    inputs: dict[str, str]
+    """For each input, its name and the name of its first axis. Only that axis may vary in length."""
+    probes: Callable[[], Probes]
+    """Realistic inputs for the self-check. The first is also traced, so no axis of it may be 1 long."""
+    output: Literal["features", "logits"] = "features"
+    may_widen: bool = False
+    """Whether to build in FP32 if FP16 fails the self-check."""
+
+    def module(self, precision: str) -> nn.Module:
+        return self.load().eval().requires_grad_(False).to(DTYPES[precision])
+
+
+class Engine(Protocol):
+    def identity(self, device: torch.device) -> str:
+        """The library versions that a build is tied to. Raises `EngineError` if it cannot run here."""
+
+    def build(self, graph: Graph, precision: str, probes: Probes, folder: Path) -> None:
+        """Writes what `load` needs."""
+
+    def load(self, graph: Graph, precision: str, device: torch.device, folder: Path) -> Run: ...

@@ -1,0 +1,37 @@
+"""A new engine against the plain FP32 model on the CPU."""
+
+import torch
+from torch import Tensor
+
+from efs_engines import SelfCheckError
+from efs_engines.graph import Graph, Probes, Run
+
+MIN_COSINE = {"fp32": 0.9999, "fp16": 0.9995}
+MAX_LENGTH_ERROR = 0.01
+MAX_LOGIT_ERROR = 0.05
+
+
+def self_check(graph: Graph, precision: str, run: Run, probes: Probes, device: torch.device) -> None:
+    plain = graph.module("fp32")
+    for inputs in probes:
+        got = run(*(tensor.to(device) for tensor in inputs))
+        if problem := _difference(graph, precision, got.cpu().double(), plain(*inputs).double()):
+            raise SelfCheckError(f"{graph.name} in {precision} failed its self-check: {problem}")
+
+
+def _difference(graph: Graph, precision: str, got: Tensor, expected: Tensor) -> str | None:
+    if got.shape != expected.shape:
+        return f"its output has shape {tuple(got.shape)}, not {tuple(expected.shape)}"
+    if not got.isfinite().all():
+        return "its output is not finite"
+    if graph.output == "logits":
+        error = (got - expected).abs().max()
+        return (
+            None if error <= MAX_LOGIT_ERROR else f"logits are off by {error:.3f} (limit {MAX_LOGIT_ERROR})"
+        )
+    got, expected = got.flatten(1), expected.flatten(1)
+    cosine = torch.cosine_similarity(got, expected).min()
+    if not cosine >= MIN_COSINE[precision]:
+        return f"cosine to the plain model is {cosine:.5f} (needs {MIN_COSINE[precision]})"
+    error = (got.norm(dim=1) / expected.norm(dim=1) - 1).abs().max()
+    return None if error <= MAX_LENGTH_ERROR else f"feature lengths are off by {error:.1%}"
