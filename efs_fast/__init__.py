@@ -1,0 +1,51 @@
+"""Picks the frames of a long video that a vision-language model needs for a question."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from efs_fast.errors import ArgumentError, BackendError, EfsError, ModelError, VideoError
+
+if TYPE_CHECKING:
+    from efs_fast.index import VideoIndex
+    from efs_fast.query import select_from_signals
+    from efs_fast.selection import Event, SelectedFrame, Selection
+    from efs_fast.selector import Selector
+    from efs_fast.video.sampling import Frame, sample_frames
+
+__all__ = [
+    "ArgumentError",
+    "BackendError",
+    "EfsError",
+    "Event",
+    "Frame",
+    "ModelError",
+    "SelectedFrame",
+    "Selection",
+    "Selector",
+    "VideoError",
+    "VideoIndex",
+    "sample_frames",
+    "select_from_signals",
+]
+
+# Imported on first use: torch takes seconds, and sampling, the kernels and `efs --help` do without it.
+_MODULES = {
+    "Event": "selection",
+    "Frame": "video.sampling",
+    "SelectedFrame": "selection",
+    "Selection": "selection",
+    "Selector": "selector",
+    "VideoIndex": "index",
+    "sample_frames": "video.sampling",
+    "select_from_signals": "query",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

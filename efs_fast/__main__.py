@@ -1,0 +1,3 @@
+from efs_fast.cli import app
+
+app(prog_name="efs")

@@ -1,0 +1,96 @@
+"""`efs cache`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.filesize import decimal
+
+from efs_fast.cache import cache_root, engine_cache
+from efs_fast.cache.digests import forget_digests
+from efs_fast.cache.index_store import Entry, IndexStore
+from efs_fast.cli.options import CacheDir, CacheGb, Json
+from efs_fast.cli.output import print_json, print_line, print_table, reporting
+from efs_fast.config import CACHE_GB, gigabytes
+from efs_fast.errors import EfsError, reraise
+
+app = typer.Typer(help="Show or empty the cached indexes and engines.")
+
+
+@contextmanager
+def _opened(context: typer.Context, cache_dir: Path | None) -> Iterator[Path]:
+    with reporting(), reraise(OSError, EfsError):
+        # `--cache-dir` may stand before the subcommand or after it.
+        yield cache_root(cache_dir or (context.parent or context).params.get("cache_dir"))
+
+
+@app.callback(invoke_without_command=True)
+def default(context: typer.Context, as_json: Json = False, cache_dir: CacheDir = None) -> None:
+    if context.invoked_subcommand is None:
+        show(context, as_json, cache_dir)
+
+
+@app.command("list")
+def show(context: typer.Context, as_json: Json = False, cache_dir: CacheDir = None) -> None:
+    """List the indexes, most recently used first, and the engines. This is the default."""
+    with _opened(context, cache_dir) as root:
+        indexes = [_describe(entry) for entry in IndexStore(root).entries()]
+        builds = engine_cache(root).builds()
+    if as_json:
+        engines = [{"engine": build.description, "bytes": build.size_bytes} for build in builds]
+        print_json({"folder": str(root), "indexes": indexes, "engines": engines})
+        return
+    if indexes:
+        keys = ["video", "preset", "engine", "fps", "candidates", "last_used"]
+        rows = [[*(index[key] for key in keys), decimal(index["bytes"])] for index in indexes]
+        print_table([*keys[:-1], "last used", "size"], rows, left=keys[:3])
+        print_line("")
+    if builds:
+        print_table(["engine", "size"], [(b.description, decimal(b.size_bytes)) for b in builds], ["engine"])
+        print_line("")
+    total = sum(index["bytes"] for index in indexes) + sum(build.size_bytes for build in builds)
+    print_line(f"{decimal(total)} in {root} (indexes: {len(indexes)}, engines: {len(builds)})")
+
+
+@app.command()
+def prune(context: typer.Context, cache_gb: CacheGb = CACHE_GB, cache_dir: CacheDir = None) -> None:
+    """Remove the least recently used indexes until the rest fit the limit."""
+    with _opened(context, cache_dir) as root:
+        _report(IndexStore(root).prune(gigabytes("cache_gb", cache_gb)))
+
+
+@app.command()
+def clear(
+    context: typer.Context,
+    engines: Annotated[bool, typer.Option("--engines", help="Remove the built engines too.")] = False,
+    cache_dir: CacheDir = None,
+) -> None:
+    """Remove every index."""
+    with _opened(context, cache_dir) as root:
+        _report(IndexStore(root).prune(-1))
+        forget_digests(root, keep=0)
+        if engines:
+            count = len(engine_cache(root).builds())
+            engine_cache(root).clear()
+            print_line(f"engines removed: {count}")
+
+
+def _describe(entry: Entry) -> dict[str, Any]:
+    header = entry.header()
+    config = header.get("config", {})
+    return {
+        "video": header.get("video", "(damaged)"),
+        "preset": config.get("preset"),
+        "engine": config.get("engine"),
+        "fps": header.get("fps"),
+        "candidates": header.get("candidates"),
+        "last_used": datetime.fromtimestamp(entry.last_used).isoformat(" ", "seconds"),
+        "bytes": entry.size_bytes,
+    }
+
+
+def _report(removed: list[Entry]) -> None:
+    print_line(f"indexes removed: {len(removed)} ({decimal(sum(entry.size_bytes for entry in removed))})")

@@ -1,0 +1,36 @@
+"""`efs index`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from efs_fast.cli.options import Backend, Fps, Json, Quiet, with_backend
+from efs_fast.cli.output import clock, print_json, print_line, reporting
+from efs_fast.errors import EfsError
+from efs_fast.video.container import check_video
+from efs_fast.video.plan import sampling_rate
+
+
+@with_backend
+def index(
+    backend: Backend,
+    video: Annotated[str, Argument(help="A video file.")],
+    as_json: Json = False,
+    fps: Fps = 1.0,
+    quiet: Quiet = False,
+) -> None:
+    """Do the slow part now, so that questions about the video are quick."""
+    with reporting() as messages:
+        sampling_rate(fps)
+        check_video(Path(video))
+        with backend.selector(quiet) as selector:
+            found = selector.index(video, fps)
+            messages.warn(found.warnings)
+            if not found.wait_until_saved():
+                raise EfsError(f"{video} was indexed, but the cache could not keep the result")
+        if as_json:
+            print_json(found.to_dict())
+        else:
+            how = "already indexed" if found.cached else f"indexed in {found.timings['total']:.1f} s"
+            print_line(f"{video}: {clock(found.duration_seconds)}, {found.candidates} candidates, {how}")

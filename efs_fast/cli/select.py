@@ -1,0 +1,81 @@
+"""`efs select`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from efs_fast.cli.options import Backend, Fps, Json, Quiet, with_backend
+from efs_fast.cli.output import clock, print_json, print_line, print_table, reporting
+from efs_fast.cli.save import check_folder, save_frames
+from efs_fast.query import check_query
+from efs_fast.video.container import check_video
+from efs_fast.video.plan import sampling_rate
+from efs_kernels import Params
+
+if TYPE_CHECKING:
+    from efs_fast.selection import Selection
+
+
+def _method(text: str) -> Any:
+    return Option(help=text, rich_help_panel="Method")
+
+
+@with_backend
+def select(
+    backend: Backend,
+    video: Annotated[str, Argument(help="A video file.")],
+    question: Annotated[str, Argument(help="What the frames should answer.")],
+    k: Annotated[int, Option("-k", "--k", help="How many frames to pick.")] = Params.k,
+    as_json: Json = False,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Also save the frames there, as PNG.")] = None,
+    fps: Fps = 1.0,
+    quiet: Quiet = False,
+    events: Annotated[int, _method("The most events to cut the video into (M).")] = Params.events,
+    alpha: Annotated[float, _method("Spread of the similarity thresholds, in deviations.")] = Params.alpha,
+    delta: Annotated[float, _method("Step by which the threshold relaxes.")] = Params.delta,
+    window: Annotated[int, _method("Width of the similarity window, odd (l).")] = Params.window,
+    cache: Annotated[bool, Option(help="Read and write the index on disk.", rich_help_panel="Cache")] = True,
+) -> None:
+    """Pick the k frames of a video that a question needs."""
+    with reporting() as messages:
+        # All that is quick to refuse comes before the models.
+        check_query(question, k, events, alpha, delta, window)
+        sampling_rate(fps)
+        check_video(Path(video))
+        if out is not None:
+            check_folder(out)
+        with backend.selector(quiet, cache) as selector:
+            selection = selector.select(
+                video, question, k, events=events, alpha=alpha, delta=delta, window=window, fps=fps
+            )
+            messages.warn(selection.warnings)
+            if as_json:
+                print_json(selection.to_dict())
+            else:
+                _print_selection(selection)
+            if out is not None:
+                save_frames(selection, out)
+
+
+def _print_selection(selection: "Selection") -> None:
+    spans = [f"{clock(event.start_seconds)} to {clock(event.end_seconds)}" for event in selection.events]
+    print_table(
+        ["time", "frame", "relevance", "role", "event", "event span"],
+        [
+            (clock(f.seconds), f.frame_index, f"{f.relevance:.3f}", f.role, f.event, spans[f.event])
+            for f in selection.frames
+        ],
+        left=["role", "event span"],
+    )
+    config, timings = selection.config, selection.timings
+    source = "from the cached index" if selection.cached else "with indexing"
+    print_line("")
+    print_line(
+        f"{len(selection.frames)} of {selection.candidates} candidates in {timings['total']:.2f} s {source},"
+        f" after {timings['start_up']:.1f} s of loading"
+    )
+    print_line(
+        f"{config.preset} models on {config.device}: {config.engine} engine in {config.precision},"
+        f" {config.decoder} decoder, {config.kernels} kernels"
+    )

@@ -1,0 +1,90 @@
+"""A video that is ready for questions."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from itertools import pairwise
+from typing import Any
+
+from efs_fast.pipeline import Pipeline
+from efs_fast.query import check_query
+from efs_fast.selection import Event, SelectedFrame, Selection
+from efs_fast.signals import Signals
+from efs_fast.timing import Timings
+from efs_fast.video.picture import Pixels
+from efs_kernels import Params
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class VideoIndex:
+    """Made by `Selector.index`. It describes the content that the file had then."""
+
+    video: str
+    fps: float
+    cached: bool
+    """Whether it was found in memory or on disk, not computed."""
+    timings: dict[str, float]
+    warnings: list[str]
+    signals: Signals
+    _pipeline: Pipeline
+    _fetch: Callable[[list[int]], list[Pixels]]
+    _saved: Callable[[], bool]
+
+    @property
+    def candidates(self) -> int:
+        return len(self.signals.frames)
+
+    @property
+    def duration_seconds(self) -> float:
+        return self.signals.timeline.duration_seconds
+
+    def __repr__(self) -> str:
+        return f"VideoIndex({self.video!r}, candidates={self.candidates}, cached={self.cached})"
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("video", "fps", "duration_seconds", "candidates", "cached", "timings", "warnings")
+        return {name: getattr(self, name) for name in names} | {"config": asdict(self._pipeline.config)}
+
+    def wait_until_saved(self) -> bool:
+        """Waits for the writing that goes on in the background. True if the index is then on disk."""
+        return self._saved()
+
+    def select(
+        self,
+        question: str,
+        k: int = Params.k,
+        *,
+        events: int = Params.events,
+        alpha: float = Params.alpha,
+        delta: float = Params.delta,
+        window: int = Params.window,
+    ) -> Selection:
+        """The min(k, candidates) frames for `question`. Decodes nothing and runs no vision model."""
+        params = check_query(question, k, events, alpha, delta, window)
+        return self._answer(question, params, Timings(), cached=True)
+
+    def _answer(self, question: str, params: Params, timings: Timings, cached: bool) -> Selection:
+        picks, relevance = self._pipeline.pick(self.signals, question, params, timings)
+        source, seconds, starts = self.signals.frames, self.signals.timeline.seconds, picks.event_starts
+        frames = [
+            SelectedFrame(seconds(source[i]), source[i], i, bisect_right(starts, i) - 1, role, score)
+            for i, role, score in zip(picks.indices, picks.roles, relevance, strict=True)
+        ]
+        edges = [0.0, *(seconds(source[i]) for i in starts[1:]), self.duration_seconds]
+        widened = [
+            f"{name} runs in fp32: fp16 failed its self-check" for name in self._pipeline.runtime.widened
+        ]
+        return Selection(
+            video=self.video,
+            question=question,
+            candidates=self.candidates,
+            cached=cached,
+            frames=frames,
+            events=[Event(start, end) for start, end in pairwise(edges)],
+            config=self._pipeline.config,
+            fps=self.fps,
+            parameters=params,
+            timings=timings.to_dict(),
+            warnings=self.warnings + widened,
+            _fetch=self._fetch,
+        )

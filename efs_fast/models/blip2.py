@@ -1,0 +1,132 @@
+"""BLIP2-ITM, the paper's relevance signal: ViT-g once per video, the Q-Former once per question."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from efs_engines.graph import Graph, Probes
+from efs_fast.errors import ModelError
+from efs_fast.models.base import RelevanceModel
+from efs_fast.models.layers import Block, Encoder, Patches, attend, fuse
+from efs_fast.models.pixels import PixelSpec
+
+
+class Vision(nn.Module):
+    def __init__(self, stock: Any, pixels: PixelSpec) -> None:
+        super().__init__()
+        e, heads = stock.embeddings, stock.config.num_attention_heads
+        self.patches = Patches(pixels, e.patch_embedding, e.position_embedding, e.class_embedding)
+        blocks = [
+            Block(heads, x.layer_norm1, x.self_attn.qkv, x.self_attn.projection, x.layer_norm2, x.mlp)
+            for x in stock.encoder.layers
+        ]
+        self.encoder = Encoder(blocks, stock.post_layernorm)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        # FP16 at any precision: these tokens are nearly all of an index's size.
+        return self.encoder(self.patches(pixels)).half()
+
+
+class _Residual(nn.Module):
+    """BERT's way to end a branch: project, add, normalise."""
+
+    def __init__(self, stock: Any) -> None:
+        super().__init__()
+        self.dense, self.norm = stock.dense, stock.LayerNorm
+
+    def forward(self, x: Tensor, branch: Tensor) -> Tensor:
+        return self.norm(x + self.dense(branch))
+
+
+class _Layer(nn.Module):
+    def __init__(self, stock: Any, heads: int) -> None:
+        super().__init__()
+        own = stock.attention.attention
+        self.heads, self.looks = heads, stock.has_cross_attention
+        self.qkv, self.attended = fuse(own.query, own.key, own.value), _Residual(stock.attention.output)
+        if self.looks:
+            cross = stock.crossattention.attention
+            self.cross_q, self.cross_kv = cross.query, fuse(cross.key, cross.value)
+            self.looked = _Residual(stock.crossattention.output)
+        self.query_up, self.query_down = stock.intermediate_query, _Residual(stock.output_query)
+        self.text_up, self.text_down = stock.intermediate, _Residual(stock.output)
+
+    def forward(self, x: Tensor, image: Tensor, count: int, last: bool) -> Tensor:
+        """`x` holds `count` queries, then the text. Its batch is 1 until the queries first see an image."""
+        q, k, v = self.qkv(x).chunk(3, dim=2)
+        if last:  # only the queries are read
+            x, q = x[:, :count], q[:, :count]
+        x = self.attended(x, attend(q, k, v, self.heads))
+        queries = x[:, :count]
+        if self.looks:
+            k, v = self.cross_kv(image).chunk(2, dim=2)
+            q = self.cross_q(queries).expand(image.shape[0], -1, -1)
+            queries = self.looked(queries, attend(q, k, v, self.heads))
+        queries = self.query_down(queries, self.query_up(queries))
+        if last:
+            return queries
+        text = self.text_down(x[:, count:], self.text_up(x[:, count:]))
+        return torch.cat([queries, text.expand(image.shape[0], -1, -1)], dim=1)
+
+
+class Head(nn.Module):
+    """Each frame's match logit minus its no-match logit. Probabilities would saturate into ties."""
+
+    def __init__(self, stock: Any) -> None:
+        super().__init__()
+        self.queries, self.norm = stock.query_tokens, stock.qformer.layernorm
+        self.words, self.positions = stock.embeddings.word_embeddings, stock.embeddings.position_embeddings
+        heads = stock.config.qformer_config.num_attention_heads
+        self.layers = nn.ModuleList(_Layer(layer, heads) for layer in stock.qformer.encoder.layer)
+        weight, bias = stock.itm_head.weight.detach(), stock.itm_head.bias.detach()
+        self.direction, self.offset = nn.Buffer(weight[1] - weight[0]), float(bias[1] - bias[0])
+
+    def forward(self, image: Tensor, ids: Tensor) -> Tensor:
+        text = self.words(ids) + self.positions(torch.arange(ids.shape[0], device=ids.device))
+        x = self.norm(torch.cat([self.queries, text[None]], dim=1))
+        image = image.to(x.dtype)
+        for n, layer in enumerate(self.layers, 1):
+            x = layer(x, image, self.queries.shape[1], n == len(self.layers))
+        return (x.float().mean(1) * self.direction.float()).sum(1) + self.offset
+
+
+class Model(RelevanceModel):
+    title = "BLIP-2"
+
+    def _stock(self) -> Any:
+        stock = self.checkpoint.weights("Blip2ForImageTextRetrieval")
+        if not stock.config.qformer_config.use_qformer_text_input:
+            raise ModelError(f"model {self.checkpoint.name} is not an image-text matching (ITM) checkpoint")
+        return stock
+
+    def _vision(self) -> nn.Module:
+        return Vision(self._stock().vision_model, self.pixels)
+
+    def _head_graph(self) -> Graph:
+        def probes() -> Probes:
+            image = self.vision(self.pixels.probe_pictures()).cpu()
+            questions = ["Where is the cat?", "A woman in an orange space suit, beside a flag", "Coffee"]
+            ids = [self.tokens(question)[0] for question in questions]
+            return [(image, ids[0]), (image[:2], ids[1]), (image[2:], ids[2])]
+
+        inputs = {"image": "batch", "ids": "text"}
+        key, load = self.checkpoint.key, lambda: Head(self._stock())
+        return Graph("BLIP-2 Q-Former", key, load, inputs, probes, output="logits", may_widen=True)
+
+    @cached_property
+    def _length(self) -> int:
+        return int(self.checkpoint.load("AutoConfig").qformer_config.max_position_embeddings)
+
+    def tokens(self, question: str) -> list[Tensor]:
+        # Not through the stock processor: in some revisions it puts 32 image tokens in front.
+        start, end = self.tokenizer.stock.cls_token_id, self.tokenizer.stock.sep_token_id
+        return [torch.tensor([start, *ids, end]) for ids in self.tokenizer.pieces(question, self._length - 2)]
+
+    def score(self, embeddings: Tensor, pieces: list[Tensor], batch_size: int) -> Tensor:
+        batches = embeddings.split(4 * batch_size)  # a frame is 1/30 of the work that it is in ViT-g
+        return torch.cat([torch.stack([self.head(x, ids) for ids in pieces]).mean(0) for x in batches])
+
+    def shown(self, scores: Tensor) -> Tensor:
+        return scores.sigmoid()

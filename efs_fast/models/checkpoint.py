@@ -1,0 +1,119 @@
+"""Finding a model's files, and reading them through transformers."""
+
+import hashlib
+import json
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download, snapshot_download
+
+from efs_fast.cache.digests import file_digest
+from efs_fast.errors import EfsError, ModelError
+
+# Raise this when a change to any model's code changes its output. It renews engines and indexes.
+_CODE_VERSION = 1
+_FILES = ["*.json", "*.safetensors", "*.txt", "*.model"]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    folder: Path
+    model_type: str
+    key: str
+    """A digest of the files and of our code's version."""
+
+    def load(self, loader: str, **options: Any) -> Any:
+        """Calls `from_pretrained` on the transformers class of that name."""
+        with _explained(f"cannot load model {self.name}"), _quiet_transformers() as transformers:
+            return getattr(transformers, loader).from_pretrained(
+                self.folder, local_files_only=True, trust_remote_code=False, **options
+            )
+
+    def weights(self, loader: str) -> Any:
+        model, report = self.load(loader, dtype=torch.float32, use_safetensors=True, output_loading_info=True)
+        # transformers fills what it does not find with random numbers.
+        if missing := sorted(report["missing_keys"]):
+            raise ModelError(f"model {self.name} is not a whole {loader}: it lacks {missing[0]}")
+        return model
+
+
+def find_checkpoint(
+    name: str, model_types: Collection[str], cache_root: Path, reads_text: bool
+) -> Checkpoint:
+    """`name` is a folder or a Hub repository. A repository that is already here is used offline."""
+    folder: Path | None = Path(name).expanduser()
+    if not (name and folder and folder.is_dir()):
+        if name.startswith(("/", ".", "~")):
+            raise ModelError(f"model folder {name} does not exist")
+        folder = _downloaded(name, reads_text)
+    if folder is None:
+        with _explained(f"cannot download model {name} (a folder with its files works too)"):
+            _model_type(name, Path(hf_hub_download(name, "config.json")), model_types)  # before the gigabytes
+            folder = Path(snapshot_download(name, allow_patterns=_FILES, ignore_patterns="*/*"))
+    with _explained(f"cannot load model {name}"):
+        model_type = _model_type(name, folder / "config.json", model_types)
+        if not _has_weights(folder):
+            raise ModelError(f"model {name} has no complete set of safetensors weights")
+        files = sorted(file for pattern in _FILES for file in folder.glob(pattern))
+        digests = [(file.name, file_digest(file, cache_root)) for file in files]
+    key = hashlib.sha256(json.dumps([_CODE_VERSION, digests]).encode()).hexdigest()
+    return Checkpoint(name, folder, model_type, key)
+
+
+def _downloaded(name: str, reads_text: bool) -> Path | None:
+    with suppress(OSError, ValueError):
+        folder = Path(hf_hub_download(name, "config.json", local_files_only=True)).parent
+        needed = ["*processor_config.json", *["tokenizer.json", "tokenizer_config.json"] * reads_text]
+        if _has_weights(folder) and all(any(folder.glob(pattern)) for pattern in needed):
+            return folder
+    return None
+
+
+def _has_weights(folder: Path) -> bool:
+    index = folder / "model.safetensors.index.json"
+    if index.exists():
+        return all(
+            (folder / shard).exists() for shard in json.loads(index.read_bytes())["weight_map"].values()
+        )
+    return (folder / "model.safetensors").exists()
+
+
+def _model_type(name: str, config: Path, model_types: Collection[str]) -> str:
+    found = json.loads(config.read_bytes()).get("model_type")
+    if found not in model_types:
+        raise ModelError(f"model {name} is of type {found!r}; this role needs {' or '.join(model_types)}")
+    return str(found)
+
+
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
+    """The Hub client, transformers and safetensors each raise many types, with many lines."""
+    try:
+        yield
+    except EfsError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise ModelError(f"{what}: {cause}") from error
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[Any]:
+    """Loading one tower of a checkpoint lists every weight of the other as unexpected."""
+    import transformers
+
+    log = transformers.logging
+    verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
+    log.set_verbosity_error()
+    log.disable_progress_bar()
+    try:
+        yield transformers
+    finally:
+        log.set_verbosity(verbosity)
+        if bars:
+            log.enable_progress_bar()

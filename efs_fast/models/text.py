@@ -1,0 +1,27 @@
+"""Questions as token ids."""
+
+import math
+
+import numpy as np
+
+from efs_fast.errors import ArgumentError, ModelError
+from efs_fast.models.checkpoint import Checkpoint
+
+
+class Tokenizer:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.stock = checkpoint.load("AutoTokenizer")
+        self._backend = self.stock.backend_tokenizer
+        # Without its files, transformers makes a tokenizer that knows only the special tokens.
+        if self._backend.get_vocab_size() <= len(self.stock.all_special_tokens):
+            raise ModelError(f"model {checkpoint.name} has no tokenizer files")
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        self._backend.encode_special_tokens = True  # "[SEP]" or "<image>" in a question is text
+
+    def pieces(self, text: str, limit: int) -> list[list[int]]:
+        """All of `text`, without special tokens, in the fewest even pieces of at most `limit`."""
+        ids = self._backend.encode(text, add_special_tokens=False).ids
+        if not ids:
+            raise ArgumentError(f"the question has no characters that the model reads: {text!r}")
+        return [piece.tolist() for piece in np.array_split(ids, math.ceil(len(ids) / limit))]

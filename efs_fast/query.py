@@ -1,0 +1,43 @@
+"""The per-question arguments, and selection on signals that the user brings."""
+
+from typing import Any
+
+from efs_fast.config import choose_kernels
+from efs_fast.errors import ArgumentError, reraise
+from efs_kernels import KernelError, Params, load_kernels
+
+
+def check_query(question: str, k: int, events: int, alpha: float, delta: float, window: int) -> Params:
+    if not isinstance(question, str):
+        raise ArgumentError(f"the question must be text; got {type(question).__name__}")
+    if not question.strip():
+        raise ArgumentError("the question is empty")
+    try:
+        question.encode()
+    except UnicodeEncodeError:
+        raise ArgumentError("the question is not valid Unicode text") from None
+    with reraise(KernelError, ArgumentError):
+        return Params(k, events, alpha, delta, window)
+
+
+def select_from_signals(
+    features: Any,
+    relevance: Any,
+    k: int = Params.k,
+    events: int = Params.events,
+    alpha: float = Params.alpha,
+    delta: float = Params.delta,
+    window: int = Params.window,
+    kernels: str = "auto",
+    method: str = "efs",
+) -> list[int]:
+    """The min(k, N) candidates that EFS picks, ascending.
+
+    `features` is N x D, at any scale; `relevance` holds N scores, of which only the order counts. Either
+    may be an array or a tensor. `auto` kernels work where the features are.
+    """
+    if method != "efs":
+        raise ArgumentError(f"method must be efs; got {method!r}")
+    with reraise(KernelError, ArgumentError):
+        backend = load_kernels(choose_kernels(kernels, getattr(features, "is_cuda", False)))
+        return backend.select(features, relevance, Params(k, events, alpha, delta, window)).indices

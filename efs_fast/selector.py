@@ -1,0 +1,154 @@
+"""The object that users hold: loaded models, and the indexes made with them."""
+
+import hashlib
+import json
+import logging
+import os
+from dataclasses import asdict
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from threading import Lock
+from typing import Self
+
+import av
+
+from efs_fast.cache import cache_root
+from efs_fast.cache.index_format import FORMAT_VERSION
+from efs_fast.cache.indexes import Indexes
+from efs_fast.cache.lru import Lru
+from efs_fast.config import CACHE_GB, Config, gigabytes
+from efs_fast.errors import ArgumentError
+from efs_fast.index import VideoIndex
+from efs_fast.pipeline import Pipeline
+from efs_fast.query import check_query
+from efs_fast.selection import Selection
+from efs_fast.timing import Timings
+from efs_fast.video.fetch import VideoFile, fetch_frames
+from efs_fast.video.picture import Pixels
+from efs_fast.video.plan import sampling_rate
+from efs_kernels import Params
+
+logger = logging.getLogger(__name__)
+
+StrPath = str | os.PathLike[str]
+
+# Raise this when a change to sampling, decoding or resizing changes any video's signals.
+_SIGNALS_VERSION = 1
+_FRAME_CACHE_BYTES = 256 << 20
+_TOOK_LITE = "preset auto took lite because this runs on a CPU; the paper's models are in preset paper"
+
+
+class Selector:
+    """Selects frames with one set of models and back ends. Threads may share it.
+
+    Models are downloaded here and loaded at first use. docs/python.md describes the arguments.
+    """
+
+    def __init__(
+        self,
+        *,
+        preset: str = "auto",
+        device: str = "auto",
+        decoder: str = "auto",
+        engine: str = "auto",
+        kernels: str = "auto",
+        precision: str = "auto",
+        structure_model: StrPath | None = None,
+        relevance_model: StrPath | None = None,
+        batch_size: int | None = None,
+        cache: bool = True,
+        cache_dir: StrPath | None = None,
+        cache_gb: float = CACHE_GB,
+        resident_gb: float = 8.0,
+        progress: bool = False,
+    ) -> None:
+        if batch_size is not None and not (isinstance(batch_size, int) and batch_size >= 1):
+            raise ArgumentError(f"batch_size must be a whole number, at least 1; got {batch_size!r}")
+        disk_bytes = gigabytes("cache_gb", cache_gb) if cache else None
+        resident_bytes = gigabytes("resident_gb", resident_gb)
+        models = [None if model is None else os.fspath(model) for model in (structure_model, relevance_model)]
+        self.config = Config.resolve(preset, device, decoder, engine, kernels, precision, *models)
+        took_lite = preset == "auto" and self.config.device == "cpu" and None in models
+        self._warnings = [_TOOK_LITE] if took_lite else []
+        if took_lite:
+            logger.warning(_TOOK_LITE)
+
+        self._root = cache_root(cache_dir)
+        self._pipeline = Pipeline(self.config, self._root, batch_size, progress)
+        self._indexes = Indexes(self._root, self._pipeline.device, disk_bytes, resident_bytes)
+        self._recent_frames: Lru[Pixels] = Lru(_FRAME_CACHE_BYTES)
+        self._indexing = Lock()
+
+    def select(
+        self,
+        video: StrPath,
+        question: str,
+        k: int = Params.k,
+        *,
+        events: int = Params.events,
+        alpha: float = Params.alpha,
+        delta: float = Params.delta,
+        window: int = Params.window,
+        fps: float = 1.0,
+    ) -> Selection:
+        """The k frames of `video` for `question`. Indexes the video first, unless that has been done."""
+        params, timings = check_query(question, k, events, alpha, delta, window), Timings()
+        index = self._index(video, fps, timings)
+        return index._answer(question, params, timings, index.cached)
+
+    def index(self, video: StrPath, fps: float = 1.0) -> VideoIndex:
+        """Does all that needs no question, or finds it done."""
+        return self._index(video, fps, Timings())
+
+    def warm_up(self) -> None:
+        """Loads every model now, building what has to be built, so that no later call does."""
+        self._pipeline.load_vision()
+        self._pipeline.load_head()
+
+    def close(self) -> None:
+        """Waits until new indexes are on disk, and frees the resident ones."""
+        self._indexes.close()
+        self._recent_frames.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _index(self, video: StrPath, fps: float, timings: Timings) -> VideoIndex:
+        rate, name = sampling_rate(fps), os.fspath(video)
+        file = VideoFile.at(Path(video).absolute(), self._root)
+        key, cached = self._key(file, rate), True
+        if (signals := self._indexes.get(key)) is None:
+            # One video already fills the machine, and whoever waits for the same one then finds it.
+            with self._indexing:
+                if (signals := self._indexes.get(key)) is None:
+                    signals, cached = self._pipeline.signals(file.path, rate, timings), False
+                    file.check_unchanged()
+                    about = {"video": str(file.path), "fps": float(rate), "config": asdict(self.config)}
+                    self._indexes.put(key, signals, about)
+        return VideoIndex(
+            video=name,
+            fps=float(rate),
+            cached=cached,
+            timings=timings.to_dict(),
+            warnings=self._warnings + signals.warnings,
+            signals=signals,
+            _pipeline=self._pipeline,
+            _fetch=partial(fetch_frames, file, signals.timeline, self._pipeline.decoder, self._recent_frames),
+            _saved=partial(self._indexes.wait_until_saved, key),
+        )
+
+    def _key(self, file: VideoFile, rate: Fraction) -> str:
+        """Covers all that can change the signals."""
+        pipeline = self._pipeline
+        parts = [
+            (FORMAT_VERSION, _SIGNALS_VERSION),
+            (file.digest, str(rate)),
+            (self.config.decoder, av.__version__, av.library_versions),
+            (pipeline.structure.checkpoint.key, pipeline.relevance.checkpoint.key),
+            pipeline.runtime.identity,
+        ]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

@@ -1,0 +1,1 @@
+"""Reading videos: timeline, plan, decoder, picture."""

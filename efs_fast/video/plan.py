@@ -1,0 +1,64 @@
+"""Which frames are wanted, and the fewest packets that give them. Every decoder works from this."""
+
+import math
+from bisect import bisect_right
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import groupby, pairwise
+from numbers import Real
+from pathlib import Path
+
+from efs_fast.errors import ArgumentError
+from efs_fast.video.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class KeyframeRange:
+    """Packets `first` to `last`, both included, which decode on their own."""
+
+    first: int
+    last: int
+    wanted: dict[int, int]
+    """The frame index for each wanted timestamp, in display order."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    path: Path
+    timeline: Timeline
+    frames: list[int]
+    """The wanted frame indices, ascending."""
+
+    def ranges(self) -> list[KeyframeRange]:
+        """For a seekable timeline. A range ends at its last wanted packet, dropping the GOP's tail."""
+        pts, keyframes = self.timeline.packet_pts, self.timeline.keyframes.tolist()
+        packet_of = dict(zip(self.frames, self.timeline.frame_packets[self.frames].tolist(), strict=True))
+
+        def start(frame: int) -> int:
+            packet = packet_of[frame]
+            n = bisect_right(keyframes, packet) - 1
+            # In an open GOP, a picture shown before its keyframe is built on the GOP before.
+            while n > 0 and pts[keyframes[n]] > pts[packet]:
+                n -= 1
+            return keyframes[n]
+
+        groups = [(first, list(frames)) for first, frames in groupby(self.frames, start)]
+        return [
+            KeyframeRange(first, max(packet_of[f] for f in group), {int(pts[packet_of[f]]): f for f in group})
+            for first, group in groups
+        ]
+
+
+def sampling_rate(fps: float) -> Fraction:
+    """`fps` as the fraction that was meant: a float 0.1 is a little more than a tenth."""
+    if isinstance(fps, bool) or not isinstance(fps, Real) or not 1e-6 <= fps < math.inf:
+        raise ArgumentError(f"fps must be a finite number, at least 0.000001; got {fps!r}")
+    return Fraction(float(fps)).limit_denominator(10**6)
+
+
+def plan_samples(path: Path, timeline: Timeline, rate: Fraction) -> Plan:
+    """Wants each frame that is on screen at a multiple of 1 / `rate` seconds, once."""
+    samples, ticks = (rate * timeline.time_base).as_integer_ratio()
+    # How many sampling instants come before each frame; in whole numbers, so exact at any length.
+    before = [-(-time * samples // ticks) for time in timeline.ticks.tolist()]
+    return Plan(path, timeline, [i for i, (a, b) in enumerate(pairwise(before)) if a < b])

@@ -1,0 +1,47 @@
+"""The candidates of a video, without any model."""
+
+import logging
+import os
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from efs_fast.timing import Stopwatch
+from efs_fast.video.decoders import choose_decoder, load_decoder
+from efs_fast.video.picture import Pixels
+from efs_fast.video.plan import plan_samples, sampling_rate
+from efs_fast.video.timeline import read_timeline
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    seconds: float
+    """From the first displayed frame."""
+    frame_index: int
+    """Counts displayed frames from 0."""
+    pixels: Pixels = field(repr=False)
+    """Upright RGB with square pixels, H x W x 3."""
+
+
+def sample_frames(
+    video: str | os.PathLike[str], fps: float = 1.0, decoder: str = "auto"
+) -> Generator[Frame, None, None]:
+    """The frame on screen at each multiple of 1 / `fps` seconds, each frame once, in order.
+
+    Bad arguments and unreadable files raise at the call. Damage is logged as a warning.
+    """
+    path, rate, backend = Path(video).absolute(), sampling_rate(fps), load_decoder(choose_decoder(decoder))
+    warnings: list[str] = []
+    plan = plan_samples(path, read_timeline(path, warnings), rate)
+
+    def frames() -> Generator[Frame, None, None]:
+        with closing(backend.decode(plan, lambda pixels: pixels, Stopwatch(), warnings)) as decoded:
+            for frame_index, pixels in decoded:
+                yield Frame(plan.timeline.seconds(frame_index), frame_index, pixels)
+        for warning in warnings:
+            logger.warning("%s: %s", video, warning)
+
+    return frames()

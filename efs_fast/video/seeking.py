@@ -1,0 +1,59 @@
+"""Reading a range's packets, whatever the container makes of a seek."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from itertools import chain
+from pathlib import Path
+
+import av
+
+from efs_fast.video.container import Source, open_video
+from efs_fast.video.plan import KeyframeRange
+from efs_fast.video.timeline import Timeline
+
+
+class ShortcutError(Exception):
+    """The file did not behave as its timeline says, so it has to be decoded from the start."""
+
+
+class PacketReader(ExitStack):
+    """Hands out ranges in ascending order, checking each packet against the timeline."""
+
+    def __init__(self, path: Path, timeline: Timeline) -> None:
+        super().__init__()
+        self._timeline = timeline
+        self.source: Source = self.enter_context(open_video(path))
+        self._packets = self.source.packets()
+        self._next = 0
+
+    def read(self, span: KeyframeRange) -> Iterator[av.Packet]:
+        if self._next != span.first:
+            self._seek(span.first)
+        for number in range(span.first, span.last + 1):
+            packet = next(self._packets, None)
+            if packet is None or not self._is(packet, number):
+                raise ShortcutError
+            self._next = number + 1
+            yield packet
+
+    def _is(self, packet: av.Packet, number: int) -> bool:
+        timeline = self._timeline
+        return bool(
+            packet.pts == timeline.packet_pts[number] and packet.size == timeline.packet_sizes[number]
+        )
+
+    def _seek(self, keyframe: int) -> None:
+        pts = int(self._timeline.packet_pts[keyframe])
+        # Containers differ in which clock they seek by and on which side they land.
+        for early_seconds in (0, 1, 30):
+            with suppress(av.FFmpegError):
+                target = pts - int(early_seconds / self._timeline.time_base)
+                self.source.container.seek(target, stream=self.source.stream)
+                self._packets = self.source.packets()
+                for packet in self._packets:
+                    if self._is(packet, keyframe):
+                        self._packets = chain([packet], self._packets)
+                        return
+                    if packet.pts is not None and packet.pts > pts:
+                        break
+        raise ShortcutError
