@@ -1,0 +1,1 @@
+"""Measurements of efs-fast, each beside a peer from the same run."""
