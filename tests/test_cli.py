@@ -1,0 +1,158 @@
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import videos
+from efs_bench.cli import app as bench_app
+from efs_fast.cli import app
+from efs_fast.cli.output import clock
+
+
+@pytest.fixture
+def efs(tiny):
+    def run(*arguments, status=0, app=app):
+        if arguments[0] in ("select", "index", "questions", "agreement"):
+            models = [
+                "--structure-model",
+                tiny["dinov2"],
+                "--relevance-model",
+                tiny["siglip"],
+                "--device",
+                "cpu",
+            ]
+            arguments = (arguments[0], *models, *arguments[1:])
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run
+
+
+def python(*arguments, **environment):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=300)
+
+
+@pytest.mark.parametrize(
+    "command", [["--help"], ["select", "--help"], ["cache"], ["select", "missing.mp4", "q"]]
+)
+def test_no_torch_until_a_model_is_needed(command):
+    imported = {
+        line.split("|")[-1].strip()
+        for line in python("-Ximporttime", "-m", "efs_fast", *command).stderr.splitlines()
+    }
+    assert "typer" in imported
+    assert not imported & {"torch", "transformers", "numba"}
+
+
+def test_json_is_alone_on_stdout_and_equals_to_dict(efs, make_selector, video):
+    flags = ["--events", 2, "--alpha", 0.2, "--delta", 0.1, "--window", 5, "--fps", 2, "--no-cache"]
+    result = efs("select", video, "a cat", "-k", 5, "--json", *flags)
+    expected = make_selector().select(video, "a cat", 5, events=2, alpha=0.2, delta=0.1, window=5, fps=2)
+    assert json.loads(result.stdout) | {"timings": 0} == expected.to_dict() | {"timings": 0}
+    assert "Indexing" in result.stderr
+
+
+def test_the_table_lists_the_frames(efs, video):
+    frames = json.loads(efs("select", video, "a cat", "-k", 3, "--json").stdout)["frames"]
+    result = efs("select", video, "a cat", "-k", 3, "-q")
+    rows = [line.split()[:4] for line in result.stdout.splitlines()[2:5]]
+    assert rows == [
+        [clock(f["seconds"]), str(f["frame_index"]), f"{f['relevance']:.3f}", f["role"]] for f in frames
+    ]
+    assert "3 of 12 candidates" in result.stdout and "from the cached index" in result.stdout
+    assert result.stderr == ""
+    assert (clock(59.999), clock(3723.5)) == ("0:01:00.00", "1:02:03.50")
+
+
+def test_out_saves_the_frames_and_replaces_only_its_own(efs, video, tmp_path):
+    out = tmp_path / "new" / "frames"
+    efs("select", video, "a cat", "-k", 12, "--out", out)
+    saved = sorted(out.glob("*.png"))
+    assert [videos.number(np.array(Image.open(path))) for path in saved] == list(range(0, 120, 10))
+
+    (out / "notes.txt").write_text("mine")
+    frames = json.loads(efs("select", video, "a cat", "-k", 2, "--out", out, "--json").stdout)["frames"]
+    assert [videos.number(np.array(Image.open(p))) for p in sorted(out.glob("*.png"))] == [
+        frame["frame_index"] for frame in frames
+    ]
+    assert json.loads((out / "selection.json").read_text())["frames"] == frames
+
+    for name in (next(out.glob("*.png")).name, "selection.json"):
+        (out / name).write_text("edited")
+        before = {path: path.read_bytes() for path in out.iterdir()}
+        assert name in efs("select", video, "a cat", "-k", 2, "--out", out, status=1).stderr
+        assert {path: path.read_bytes() for path in out.iterdir()} == before
+    assert (out / "notes.txt").read_text() == "mine"
+
+
+def test_index_then_cache_list_prune_and_clear(efs, video, cache_dir, tmp_path):
+    odd = video.rename(tmp_path / "[red]\x1b[2J.mp4")
+    assert "12 candidates, indexed in" in efs("index", odd).stdout
+    assert json.loads(efs("index", odd, "--json").stdout)["cached"]
+    efs("index", odd, "--fps", 2, "--precision", "fp16")
+    assert "[red]\\x1b[2J.mp4" in efs("cache").stdout
+    assert "indexes: 0" in efs("cache", "--cache-dir", tmp_path / "other", "list").stdout
+
+    listed = json.loads(efs("cache", "list", "--json").stdout)
+    assert [index["candidates"] for index in listed["indexes"]] == [24, 12]
+    assert len(listed["engines"]) == 2
+    assert (
+        "removed: 1" in efs("cache", "prune", "--cache-gb", (listed["indexes"][0]["bytes"] + 9) / 1e9).stdout
+    )
+    (cache_dir / "mine.txt").write_text("mine")
+    efs("cache", "clear")
+    assert "indexes: 0, engines: 2" in efs("cache").stdout
+    efs("cache", "clear", "--engines")
+    assert "indexes: 0, engines: 0" in efs("cache").stdout
+    assert (cache_dir / "mine.txt").exists()
+
+
+def test_index_fails_if_it_cannot_be_kept(efs, video):
+    assert "could not keep" in efs("index", video, "--cache-gb", 0, status=1).stderr
+
+
+def test_bad_input_gets_one_line(efs, video, tmp_path):
+    for arguments, status, message in [
+        ([tmp_path / "missing.mp4", "a cat"], 1, "No such file"),
+        ([videos.silence(tmp_path / "sound.wav"), "a cat"], 1, "has no video stream"),
+        ([video, "  "], 2, "the question is empty"),
+        ([video, "a cat", "-k", 0], 2, "k must be"),
+        ([video, "a cat", "--window", 4], 2, "window must be"),
+        ([video, "a cat", "--engine", "steam"], 2, "engine must be one of auto, torch, onnx"),
+        ([video, "a cat", "--device", "cuda:99"], 1, "cuda:99"),
+        ([video, "a cat", "--out", video / "frames"], 1, "not a writable folder"),
+    ]:
+        result = efs("select", *arguments, status=status)
+        assert result.stdout == ""
+        (line,) = result.stderr.splitlines()
+        assert line.startswith("error: ") and message in line
+
+
+def test_an_unreachable_model_gets_one_line(video, tmp_path):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
+    done = python("-m", "efs_fast", "select", video, "a cat", "--preset", "lite", **offline)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, done.stdout) == (1, "")
+    assert line.startswith("error: cannot download model facebook/dinov2-small")
+
+
+def test_every_benchmark_runs(efs, video, example, tmp_path):
+    def bench(*arguments, status=0):
+        return efs(*arguments, status=status, app=bench_app).stdout
+
+    montage = tmp_path / "montage.mp4"
+    assert "0:00:01.00   scenes.mp4" in bench(
+        "montage", montage, video, example, "--seconds", 3, "--clip-seconds", 1
+    )
+    bench("montage", montage, video, status=1)
+    assert "3 of 3 frames are identical" in bench("decode", montage, "--rounds", 1)
+    assert bench("selection", "--candidates", 81, "--rounds", 1).count("True") == 2
+    assert "3 candidates" in bench("questions", montage, "--rounds", 1)
+    assert "100.0%" in bench("agreement", montage)

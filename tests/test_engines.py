@@ -1,0 +1,129 @@
+"""The build cache and the self-check, on small modules that have nothing to do with video."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+from efs_engines import ENGINES, EngineError, SelfCheckError, onnx_engine, torch_engine
+from efs_engines.build_cache import BuildCache
+from efs_engines.cuda_graphs import padded_batch
+from efs_engines.graph import Graph
+from efs_engines.runtime import Runner, Runtime
+
+
+class Affine(nn.Module):
+    def __init__(self, gain=1.0):
+        super().__init__()
+        self.weight = nn.Parameter(gain * torch.randn(8, 8, generator=torch.Generator().manual_seed(0)))
+
+    def forward(self, x):
+        return (x.to(self.weight.dtype) @ self.weight).float()
+
+
+GRAPH = Graph("affine", "v1", Affine, {"x": "batch"}, lambda: [(torch.rand(3, 8),), (torch.rand(1, 8),)])
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return BuildCache(tmp_path / "engines")
+
+
+def runtime(cache, engine="onnx", precision="fp32", device="cpu"):
+    return Runtime(engine, torch.device("cuda:0" if device == "cuda" else device), precision, cache)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_results_are_right_at_any_batch_size_and_from_any_thread(engine, device, cache):
+    runner = Runner(runtime(cache, engine, device=device), GRAPH)
+    inputs = [torch.rand(8, rows).T for rows in (1, 5, 3, 70, 5, 17) * 4]
+    with ThreadPoolExecutor(4) as pool:
+        outputs = list(pool.map(runner, inputs))
+    for x, y in zip(inputs, outputs, strict=True):
+        assert y.device.type == device
+        assert torch.allclose(y.cpu(), Affine()(x), atol=1e-5)
+
+
+def test_a_cached_engine_needs_neither_the_module_nor_probes(cache):
+    x = torch.rand(2, 8)
+    built = Runner(runtime(cache), GRAPH)(x)
+    assert torch.equal(Runner(runtime(cache), replace(GRAPH, load=None, probes=None))(x), built)
+
+
+def test_other_weights_or_precision_get_their_own_build(cache):
+    x = torch.rand(2, 8)
+    single = Runner(runtime(cache), GRAPH)(x)
+    assert torch.equal(
+        Runner(runtime(cache), replace(GRAPH, key="v2", load=lambda: Affine(2)))(x), 2 * single
+    )
+    Runner(runtime(cache, precision="fp16"), GRAPH).load()
+    assert sorted(build.precision for build in cache.builds()) == ["fp16", "fp32", "fp32"]
+    cache.clear()
+    assert cache.builds() == []
+
+
+def test_a_damaged_build_is_made_again(cache):
+    Runner(runtime(cache), GRAPH).load()
+    (cache.builds()[0].folder / "model.onnx").write_bytes(b"cut")
+    x = torch.rand(2, 8)
+    assert torch.allclose(Runner(runtime(cache), GRAPH)(x), Affine()(x), atol=1e-5)
+
+
+def test_simultaneous_users_build_once(cache, monkeypatch):
+    builds = []
+    monkeypatch.setattr(torch_engine, "build", lambda *_: builds.append(1))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: Runner(runtime(cache, "torch", "fp16"), GRAPH).load(), range(4)))
+    assert builds == [1]
+
+
+@pytest.mark.parametrize(
+    ("output", "fault", "message"),
+    [
+        ("features", lambda y: y + 0.05 * y.roll(1, 1), "cosine"),
+        ("features", lambda y: 1.1 * y, "lengths"),
+        ("features", lambda y: y / 0, "not finite"),
+        ("features", lambda y: y[:1], "shape"),
+        ("logits", lambda y: y + 0.06, "logits are off"),
+    ],
+)
+def test_a_wrong_engine_is_caught_and_not_cached(output, fault, message, cache, monkeypatch):
+    monkeypatch.setattr(torch_engine, "load", lambda *_: lambda x: fault(Affine()(x)))
+    with pytest.raises(SelfCheckError, match=message):
+        Runner(runtime(cache, "torch", "fp16"), replace(GRAPH, output=output)).load()
+    assert [path for path in cache.root.iterdir() if path.is_dir()] == []
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_graph_too_coarse_in_fp16_is_widened_only_if_it_may_be(engine, cache):
+    graph = replace(GRAPH, load=lambda: Affine(2000), output="logits")
+    with pytest.raises(SelfCheckError):
+        Runner(runtime(cache, engine, "fp16"), graph).load()
+    x = torch.rand(2, 8)
+    for load in (graph.load, graph.load if engine == "torch" else None):  # built, then from the cache
+        half = runtime(cache, engine, "fp16")
+        assert torch.allclose(
+            Runner(half, replace(graph, load=load, may_widen=True))(x), Affine(2000)(x), atol=0.01
+        )
+        assert half.widened == ["affine"]
+
+
+def test_a_missing_library_is_named_with_its_remedy(cache, monkeypatch):
+    monkeypatch.setattr(onnx_engine, "find_spec", lambda name: name != "onnxruntime")
+    with pytest.raises(EngineError, match=r"needs onnxruntime; .*\[onnx\]"):
+        runtime(cache)
+
+
+def test_onnx_runtime_telemetry_is_off_before_it_is_imported(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    program = "import os, sys, efs_engines; "
+    program += "print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"1 False\n"
+
+
+def test_batches_are_padded_to_few_sizes():
+    assert [padded_batch(n) for n in (1, 2, 3, 9, 16, 17, 64, 65)] == [1, 2, 4, 16, 16, 32, 64, 80]

@@ -1,0 +1,168 @@
+"""Our models against transformers' own, on every engine."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+import checkpoints
+from efs_bench import stock
+from efs_bench.agreement import measure_agreement
+from efs_engines import ENGINES, PRECISIONS
+from efs_fast import ArgumentError, ModelError, sample_frames
+from efs_fast.models.pixels import resize_in_float
+
+QUESTIONS = ["Where is the CAT?", "a rocket, on its launch pad at dusk", "x"]
+MIN_COSINE = {"fp32": 0.9999, "fp16": 0.9995}
+
+
+def assert_agrees(found, precision):
+    assert min(found.structure_cosine, found.relevance_cosine) >= MIN_COSINE[precision]
+    assert found.score_error <= 0.05
+
+
+@pytest.mark.parametrize("relevance", ["siglip", "blip2"])
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("engine", ENGINES)
+def test_every_engine_agrees_with_transformers(
+    engine, precision, relevance, device, make_selector, tiny, example
+):
+    options = {"engine": engine, "precision": precision, "device": device}
+    found = measure_agreement(
+        make_selector(relevance_model=tiny[relevance], **options), example, QUESTIONS, 8
+    )
+    assert_agrees(found, precision)
+    assert found.score_error <= {"fp32": 0.002, "fp16": 0.01}[precision]
+
+
+def assert_sees_its_input(scores):
+    """Otherwise agreement would prove nothing."""
+    assert (scores.amax(1) - scores.amin(1)).min() > 0.1, "frames"
+    assert (scores[0] - scores[1]).abs().max() > 0.05, "questions"
+
+
+@pytest.mark.parametrize("name", ["siglip", "blip2"])
+def test_the_tiny_models_see_their_input(name, tiny, example):
+    images = [Image.fromarray(frame.pixels) for frame in sample_frames(example, 0.3)]
+    embeddings, scores = getattr(stock, name)(tiny[name], images, QUESTIONS)
+    assert_sees_its_input(scores)
+    for features in (embeddings.flatten(1), stock.dinov2(tiny["dinov2"], images)):
+        assert torch.cosine_similarity(features[:1], features).min() < 0.95
+
+
+@pytest.mark.full_size
+def test_blip2_agrees_at_full_size(tmp_path, make_selector, example):
+    folder = checkpoints.blip2(tmp_path / "blip2", full_size=True)
+    weights = load_file(folder / "model.safetensors")
+    assert sum(weight.numel() for weight in weights.values()) == 1_172_032_258
+    del weights
+    images = [Image.fromarray(frame.pixels) for frame in sample_frames(example, 0.1)]
+    assert_sees_its_input(stock.blip2(folder, images, QUESTIONS[:2])[1])
+    for engine, precision in [("torch", "fp32"), ("onnx", "fp32"), ("onnx", "fp16")]:
+        selector = make_selector(relevance_model=folder, engine=engine, precision=precision)
+        found = measure_agreement(selector, example, QUESTIONS[:2], k=2, fps=0.1)
+        print(engine, precision, found)
+        assert_agrees(found, precision)
+        shutil.rmtree(tmp_path / "cache" / "efs-engines", ignore_errors=True)
+
+
+def test_dinov2_with_a_gated_mlp(tmp_path, make_selector, example):
+    folder = checkpoints.dinov2(tmp_path / "giant", use_swiglu_ffn=True, qkv_bias=False)
+    assert_agrees(
+        measure_agreement(make_selector(structure_model=folder), example, QUESTIONS, 4, 0.3), "fp32"
+    )
+
+
+def test_blip2_keeps_the_question_when_the_config_names_an_image_token(tmp_path, make_selector, tiny, video):
+    folder = checkpoints.blip2(tmp_path / "revised", image_token_index=142)
+    revised, plain = (
+        make_selector(relevance_model=f).select(video, "a cat") for f in (folder, tiny["blip2"])
+    )
+    assert revised.frames == plain.frames
+
+
+def test_blip2_shows_the_match_probability(make_selector, tiny, video):
+    selection = make_selector(relevance_model=tiny["blip2"]).select(video, "a cat", k=3)
+    logits = stock.blip2(tiny["blip2"], selection.images(), ["a cat"])[1][0]
+    assert [frame.relevance for frame in selection.frames] == pytest.approx(
+        logits.sigmoid().tolist(), abs=2e-3
+    )
+
+
+@pytest.mark.parametrize("name", ["siglip", "blip2"])
+def test_a_long_question_is_split_evenly_and_averaged(name, make_selector, tiny, video):
+    selector = make_selector(relevance_model=tiny[name])
+    signals, parts = selector.index(video).signals, ["a b c d e " * 9, "f g h i j " * 9, "k l m n o " * 9]
+    each = torch.stack([selector._pipeline.scores(signals, part) for part in parts])
+    assert torch.allclose(selector._pipeline.scores(signals, "".join(parts)), each.mean(0), atol=1e-5)
+    assert not torch.allclose(each[0], each.mean(0), atol=1e-3)
+
+
+def test_special_tokens_in_a_question_are_text(make_selector, tiny, video):
+    selector = make_selector(relevance_model=tiny["blip2"])
+    model = selector._pipeline.relevance
+    assert model.tokens("<image> [SEP]")[0].tolist() == model.tokens("< image > [ sep ]")[0].tolist()
+    with pytest.raises(ArgumentError, match="no characters that the model reads"):
+        selector.select(video, "\u200b")
+
+
+@pytest.mark.parametrize("shape", [(720, 1280), (1280, 720), (217, 333), (40, 30)])
+@pytest.mark.parametrize("name", ["dinov2", "siglip", "blip2"])
+def test_pixels_match_the_stock_processor(name, shape, device, make_selector, tiny, example):
+    pipeline = make_selector(relevance_model=tiny["siglip" if name == "dinov2" else name])._pipeline
+    spec = (pipeline.structure if name == "dinov2" else pipeline.relevance).pixels
+    image = Image.fromarray(next(sample_frames(example)).pixels).resize(shape[::-1])
+    processor = transformers.AutoImageProcessor.from_pretrained(tiny[name])
+    expected = processor(images=image, do_rescale=False, do_normalize=False, return_tensors="pt").pixel_values
+    ours = spec.resize(torch.tensor(np.array(image), device=device)[None]).cpu()
+    error = (ours.permute(0, 3, 1, 2).float() - expected).abs()
+    assert error.max() <= 2 and error.mean() < 0.05
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_the_gpu_resize_matches_pillow_on_the_cpu(mode):
+    pixels = np.random.default_rng(0).choice(np.uint8([0, 255]), (90, 160, 3)).repeat(4, 0).repeat(4, 1)
+    expected = np.array(Image.fromarray(pixels).resize((224, 224), Image.Resampling[mode.upper()]))
+    ours = resize_in_float(torch.tensor(pixels).permute(2, 0, 1)[None], 224, 224, mode)
+    error = np.abs(ours[0].permute(1, 2, 0).numpy().astype(int) - expected)
+    assert error.max() <= 2 and error.mean() < 0.01
+
+
+def drop_a_weight(folder):
+    weights = load_file(folder / "model.safetensors")
+    weights = {name: w.clone() for name, w in weights.items() if name != "text_model.head.bias"}
+    save_file(weights, folder / "model.safetensors")
+
+
+def poison_a_weight(folder):
+    weights = {name: w.clone() for name, w in load_file(folder / "model.safetensors").items()}
+    weights["vision_model.post_layernorm.bias"][0] = torch.nan
+    save_file(weights, folder / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (drop_a_weight, "lacks .*head.bias"),
+        (poison_a_weight, "gave NaN"),
+        (lambda f: (f / "model.safetensors").write_bytes(b"junk"), "cannot load model"),
+        (lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), "safetensors"),
+        (
+            lambda f: (f / "config.json").write_text(json.dumps({"model_type": "bert"})),
+            "needs blip-2 or siglip",
+        ),
+        (lambda f: (f / "preprocessor_config.json").unlink(), "cannot load model"),
+        (lambda f: [file.unlink() for file in f.glob("tokenizer*")], "model "),
+        (shutil.rmtree, "does not exist"),
+    ],
+)
+def test_a_broken_model_is_an_error(damage, message, tmp_path, make_selector, tiny, video):
+    folder = shutil.copytree(tiny["siglip"], tmp_path / "broken")
+    damage(folder)
+    with pytest.raises(ModelError, match=message):
+        make_selector(relevance_model=folder).select(video, "a cat")

@@ -1,0 +1,58 @@
+"""The published models, downloaded on first use."""
+
+import numpy as np
+import pytest
+import torch
+from huggingface_hub import hf_hub_download
+from PIL import Image
+
+from efs_bench.agreement import measure_agreement
+from efs_engines import ENGINES
+from efs_fast import ModelError, Selector
+
+pytestmark = pytest.mark.weights
+
+# Each question, and the seconds between which its scene plays in examples/scenes.mp4.
+SCENES = {
+    "When does the ROCKET stand on its launch pad?": (0, 6),
+    "What is in the cup?": (6, 11),
+    "Where is the cat?": (17, 20),
+    "What is the astronaut wearing?": (20, 25),
+}
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_lite_finds_each_scene_and_agrees_with_transformers(engine, device, example):
+    with Selector(preset="lite", engine=engine, device=device) as selector:
+        for question, (start, end) in SCENES.items():
+            best = max(selector.select(example, question, k=4).frames, key=lambda frame: frame.relevance)
+            assert start <= best.seconds < end, question
+        events = selector.select(example, "anything", k=6).events
+        assert [event.start_seconds for event in events] == [0, 6, 11, 17, 20, 25]
+
+        found = measure_agreement(selector, example, list(SCENES), k=8)
+    assert min(found.structure_cosine, found.relevance_cosine) >= {"cpu": 0.9999, "cuda": 0.9995}[device]
+    assert found.same_picks >= 0.95
+
+
+def test_auto_says_when_it_takes_lite(example, caplog):
+    index = Selector(device="cpu", cache=False).index(example, fps=0.01)
+    assert "took lite" in index.warnings[0] and "took lite" in caplog.text
+
+
+def test_blip2_gives_the_published_probability(device, tiny):
+    """The picture, text and value are those of transformers' own test of this checkpoint."""
+    try:
+        name = "Salesforce/blip2-itm-vit-g"
+        model = Selector(
+            structure_model=tiny["dinov2"], relevance_model=name, device=device
+        )._pipeline.relevance
+    except ModelError as error:
+        if "cannot download" not in str(error):
+            raise
+        pytest.skip(str(error))
+    picture = Image.open(hf_hub_download("hf-internal-testing/blip-test-image", "demo.jpg")).convert("RGB")
+    pieces = model.tokens("A woman and her dog sitting in a beach")
+    assert pieces[0].tolist() == [101, 1037, 2450, 1998, 2014, 3899, 3564, 1999, 1037, 3509, 102]
+    embeddings = model.vision(model.pixels.resize(torch.from_numpy(np.array(picture))[None]).contiguous())
+    assert model.shown(model.score(embeddings, pieces, 1)).item() == pytest.approx(0.9762, abs=1e-3)

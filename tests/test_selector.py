@@ -1,0 +1,206 @@
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import av
+import numpy as np
+import pytest
+import torch
+
+import efs_fast
+import videos
+from efs_fast import ArgumentError, BackendError, VideoError, sample_frames, select_from_signals
+from efs_fast.config import Config
+from efs_fast.video import cpu_decoder
+from efs_kernels import KERNELS
+
+
+def forbid(monkeypatch, selector):
+    def fail(*_, **__):
+        pytest.fail("decoded, or ran a vision model")
+
+    monkeypatch.setattr(av, "open", fail)
+    for model in (selector._pipeline.structure, selector._pipeline.relevance):
+        monkeypatch.setattr(model.vision, "load", fail)
+
+
+def test_the_result_has_the_documented_shape(make_selector, video):
+    result = json.loads(json.dumps(make_selector().select(video, "a cat", k=np.int64(5), events=3).to_dict()))
+    assert (result["video"], result["question"]) == (str(video), "a cat")
+    assert (result["candidates"], result["cached"], result["warnings"]) == (12, False, [])
+    assert result["parameters"] == {"fps": 1, "k": 5, "events": 3, "alpha": 0.5, "delta": 0.05, "window": 3}
+    assert result["config"].items() >= {"preset": "custom", "device": "cpu", "decoder": "cpu"}.items()
+    assert result["config"].items() >= {"engine": "torch", "kernels": "numba", "precision": "fp32"}.items()
+    stages = ["video_reading", "vision_signal", "semantic_signal", "selection", "start_up", "total"]
+    assert list(result["timings"]) == stages
+
+    events, frames = result["events"], result["frames"]
+    assert [0, *(e["end_seconds"] for e in events)] == [*(e["start_seconds"] for e in events), 12]
+    assert len(frames) == 5 and frames == sorted(frames, key=lambda frame: frame["seconds"])
+    assert [f["event"] for f in frames if f["role"] == "anchor"] == list(range(len(events)))
+    for frame in frames:
+        assert list(frame) == ["seconds", "frame_index", "candidate", "event", "role", "relevance"]
+        assert frame["frame_index"] == 10 * frame["candidate"] == 10 * frame["seconds"]
+        assert (
+            events[frame["event"]]["start_seconds"]
+            <= frame["seconds"]
+            < events[frame["event"]]["end_seconds"]
+        )
+
+
+@pytest.mark.parametrize("kernels", KERNELS)
+def test_picks_are_those_of_the_signals(kernels, device, make_selector, video):
+    selector = make_selector(kernels=kernels, device=device)
+    index, params = selector.index(video, fps=5), {"events": 2, "alpha": 0.1, "delta": 0.2, "window": 5}
+    scores = selector._pipeline.scores(index.signals, "a cat")
+    expected = select_from_signals(index.signals.features, scores, k=7, kernels="reference", **params)
+    selection = selector.select(video, "a cat", 7, fps=5, **params)
+    assert [frame.candidate for frame in selection.frames] == expected
+    assert [frame.relevance for frame in selection.frames] == scores[expected].tolist()
+
+
+def test_batch_size_changes_only_rounding(make_selector, video):
+    one, many = (make_selector(batch_size=n, cache=False).index(video).signals for n in (1, 5))
+    assert torch.allclose(one.features, many.features, atol=1e-5)
+    assert torch.allclose(one.embeddings, many.embeddings, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["v.mp4", "no_pts.avi"])
+def test_images_are_the_frames_that_were_scored(name, make_selector, tmp_path, monkeypatch):
+    path = videos.write(tmp_path / name)
+    scored = [frame.pixels for frame in sample_frames(path, 3)]
+    with make_selector() as first:
+        first.index(path, fps=3)
+    selection = make_selector().select(path, "a cat", k=5, fps=3)
+    assert selection.cached
+    for _ in range(2):
+        for frame, image in zip(selection.frames, selection.images(), strict=True):
+            assert np.array_equal(image, scored[frame.candidate])
+            image.paste(0, (0, 0, 9, 9))  # must not reach the frame cache
+        monkeypatch.setattr(av, "open", None)
+
+
+def test_images_of_a_replaced_file_are_refused(make_selector, video):
+    selection = make_selector().select(video, "a cat")
+    videos.write(video, 120, rate=10, seed=9)
+    with pytest.raises(VideoError, match="has changed"):
+        selection.images()
+
+
+def test_images_survive_a_change_of_directory(make_selector, video, monkeypatch):
+    monkeypatch.chdir(video.parent)
+    selection = make_selector().select(video.name, "a cat", k=2)
+    monkeypatch.chdir("/")
+    assert [videos.number(np.array(i)) for i in selection.images()] == [
+        f.frame_index for f in selection.frames
+    ]
+
+
+@pytest.mark.parametrize("relevance", ["siglip", "blip2"])
+def test_a_further_question_decodes_nothing_and_runs_no_vision_model(
+    relevance, make_selector, tiny, video, monkeypatch
+):
+    with make_selector(relevance_model=tiny[relevance]) as warm:
+        first = warm.select(video, "a cat", k=4)
+        forbid(monkeypatch, warm)
+        other = warm.select(video, "something else", k=4)
+    assert other.cached and other.frames != first.frames
+    assert other.timings["video_reading"] == other.timings["vision_signal"] == 0
+
+    fresh = make_selector(relevance_model=tiny[relevance])
+    forbid(monkeypatch, fresh)
+    again = fresh.index(video).select("a cat", k=4)
+    assert (again.frames, again.events) == (first.frames, first.events)
+
+
+def test_decoding_runs_ahead_of_the_models_but_not_far(make_selector, tmp_path, monkeypatch):
+    path, selector = videos.write(tmp_path / "long.mp4", 400), make_selector(batch_size=2)
+    monkeypatch.setattr(cpu_decoder, "usable_cores", lambda: 2)
+    decoded, ahead, went_on = [], [], threading.Event()
+    convert, vision = cpu_decoder.Converter.__call__, selector._pipeline.structure.vision.load()
+
+    def count(self, frame):
+        decoded.append(frame.pts)
+        if len(decoded) > 20:
+            went_on.set()
+        return convert(self, frame)
+
+    def model(pixels):
+        assert went_on.wait(30)
+        ahead.append(len(decoded) - 2 * len(ahead))
+        return vision(pixels)
+
+    monkeypatch.setattr(cpu_decoder.Converter, "__call__", count)
+    monkeypatch.setattr(selector._pipeline.structure.vision, "_run", model)
+    assert selector.index(path, fps=20).candidates == 400
+    assert max(ahead) <= 2 * 17 + 4 * 2  # two decoder queues, and four batches
+
+
+def test_a_failing_model_stops_the_decoders(make_selector, video, monkeypatch):
+    selector = make_selector(batch_size=1)
+    monkeypatch.setattr(selector._pipeline.relevance.vision, "_run", lambda _: 1 / 0)
+    before = set(threading.enumerate())
+    with pytest.raises(ZeroDivisionError):
+        selector.index(video, fps=10)
+    assert set(threading.enumerate()) <= before
+
+
+def test_threads_share_one_indexing(make_selector, video):
+    selector = make_selector()
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: selector.select(video, "a cat", k=4), range(8)))
+    assert sum(not result.cached for result in results) == 1
+    assert all(result.frames == results[0].frames for result in results)
+
+
+def test_a_short_video_gives_every_candidate(make_selector, tmp_path):
+    selection = make_selector().select(videos.write(tmp_path / "one.mp4", 1), "a cat")
+    assert [(frame.seconds, frame.role) for frame in selection.frames] == [(0, "anchor")]
+    assert len(selection.images()) == 1
+
+
+def test_auto_follows_the_hardware(monkeypatch):
+    def chosen(*models):
+        config = Config.resolve(*["auto"] * 6, *models)
+        return config.preset, config.device, config.kernels, config.precision
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert chosen(None, None) == ("lite", "cpu", "numba", "fp32")
+    assert chosen("facebook/dinov2-base", None)[0] == "custom"
+    with pytest.raises(BackendError, match="cuda:1 cannot be used"):
+        efs_fast.Selector(device="cuda:1")
+    monkeypatch.setattr("efs_fast.config._choose_device", lambda _: "cuda:0")
+    assert chosen(None, None) == ("paper", "cuda:0", "torch", "fp16")
+
+
+@pytest.mark.parametrize("name", ["preset", "device", "decoder", "engine", "kernels", "precision"])
+def test_unknown_back_ends_are_refused(name, make_selector):
+    with pytest.raises(ArgumentError, match=f"{name} must be .*; got 'abacus'"):
+        make_selector(**{name: "abacus"})
+
+
+def test_bad_arguments_are_refused_before_any_work(make_selector, video, monkeypatch):
+    selector = make_selector()
+    forbid(monkeypatch, selector)
+    for arguments in [{"question": " \n"}, {"question": None}, {"question": "\udcff"}, {"k": 0}, {"fps": 0}]:
+        with pytest.raises(ArgumentError):
+            selector.select(video, **{"question": "a cat"} | arguments)
+    for missing in (video.with_name("missing.mp4"), video.parent):
+        with pytest.raises(VideoError, match="cannot read"):
+            selector.index(missing)
+    for options in [{"batch_size": 0}, {"cache_gb": -1}, {"resident_gb": float("nan")}]:
+        with pytest.raises(ArgumentError):
+            make_selector(**options)
+
+
+def test_select_from_signals():
+    features = np.repeat(np.eye(3), 3, axis=0)
+    assert select_from_signals(features, [1, 3, 2, 5, 5, 4, 0, 0, 1], k=3) == [1, 3, 8]
+    assert select_from_signals(torch.tensor(features).bfloat16(), torch.arange(9), k=3) == [2, 5, 8]
+    for arguments in [{"k": 0}, {"kernels": "abacus"}, {"method": "dice"}, {"relevance": [np.nan] * 9}]:
+        with pytest.raises(efs_fast.EfsError):
+            select_from_signals(features, **{"relevance": np.zeros(9)} | arguments)
+
+
+def test_every_public_name_resolves():
+    assert [getattr(efs_fast, name).__name__ for name in efs_fast.__all__] == efs_fast.__all__

@@ -1,0 +1,75 @@
+"""Small videos for the tests. Each picture shows its own number, so a test can read which it got."""
+
+from fractions import Fraction
+
+import av
+import numpy as np
+
+WIDTH, HEIGHT = 128, 96
+X264 = "keyint=25:min-keyint=25:scenecut=0:bframes=3:b-adapt=0"
+
+
+def picture(n, scene=0):
+    rng = np.random.default_rng(scene)
+    texture = rng.integers(0, 256, (HEIGHT // 16, WIDTH // 16, 3), np.uint8).repeat(16, 0).repeat(16, 1)
+    pixels = np.roll(texture, n % 40, axis=1)
+    pixels[:16] = np.repeat([255 * (n >> bit & 1) for bit in range(8)], WIDTH // 8)[:, None]
+    return pixels
+
+
+def shaking(n, scene):
+    """Half still and half moving, which makes an encoder use more of its prediction modes."""
+    pixels = picture(0, scene)
+    pixels[:, : WIDTH // 2] = picture(3 * n % 7, scene + n // 3)[:, : WIDTH // 2]
+    return pixels
+
+
+def number(pixels):
+    height, width, _ = pixels.shape
+    return sum(int(pixels[height // 12, (2 * bit + 1) * width // 16, 1] > 128) << bit for bit in range(8))
+
+
+def write(path, frames=120, rate=20, codec="libx264", options=None, *, draw=picture, setup=None, seed=0):
+    """`frames` is a count, or the numbers of the frames to keep. A new scene starts every 40."""
+    if options is None:
+        options = {"x264-params": X264} if codec == "libx264" else {}
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, rate, options)
+        stream.height, stream.width, _ = draw(0, 0).shape
+        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        if setup:
+            setup(stream)
+        packets = []
+        for n in range(frames) if isinstance(frames, int) else frames:
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(draw(n, seed + n // 40)), format="rgb24")
+            frame.pts, frame.time_base = n, 1 / Fraction(rate)
+            packets += stream.encode(frame)
+        for packet in packets + stream.encode(None):
+            if codec == "libx265":
+                packet.dts -= 8  # with temporal layers, x265 gives decoding times that are too late
+            container.mux(packet)
+    return path
+
+
+def remux(source, path, shift_seconds=0, skip_packets=0, **options):
+    with av.open(str(source)) as old, av.open(str(path), "w", options=options) as new:
+        stream = new.add_stream_from_template(old.streams.video[0])
+        for packet in [p for p in old.demux(video=0) if p.size][skip_packets:]:
+            shift = int(shift_seconds / packet.time_base)
+            packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream
+            new.mux(packet)
+    return path
+
+
+def silence(path):
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("pcm_s16le", 8000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.zeros((1, 8000), np.int16), format="s16", layout="mono")
+        frame.sample_rate = 8000
+        container.mux(stream.encode(frame))
+    return path
+
+
+def decode_all(path):
+    with av.open(str(path)) as container:
+        return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
