@@ -1,0 +1,41 @@
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
+
+from efs_fast.cli import app
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.weights
+def test_the_python_examples_run(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    examples = [code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)]
+    assert len(examples) >= 4
+    for code in examples:
+        exec(code, {})
+        assert capsys.readouterr().out
+
+
+@pytest.mark.weights
+def test_the_readme_command_prints_the_readme_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    readme = PAGES[0].read_text()
+    arguments = shlex.split(re.search(r"bin/efs (select .*)", readme)[1])
+    result = CliRunner().invoke(app, [*arguments, "--device", "cpu"])
+    rows = re.findall(r"^0:00:.*", readme, re.M)
+    assert [line.strip() for line in result.stdout.splitlines()[2:6]] == rows
+    assert len(list(tmp_path.glob("frames/*.png"))) == len(rows) == 4
+
+
+def test_every_flag_of_select_is_documented():
+    page = (ROOT / "docs" / "cli.md").read_text()
+    options = [p for p in get_command(app).commands["select"].params if p.opts[0].startswith("-")]
+    assert len(options) > 15
+    assert [p.name for p in options if not any(f"`{flag}" in page for flag in p.opts + p.secondary_opts)] == []
