@@ -8,7 +8,7 @@ from pathlib import Path
 import av
 from PIL import Image, ImageOps
 
-from efs_fast.video.container import open_video
+from efs_fast.video.container import fraction, open_video
 from efs_fast.video.picture import Converter, Geometry
 
 SIZE, RATE = (1280, 720), 30
@@ -38,7 +38,7 @@ def make_montage(clips: list[Path], out: Path, seconds: int, clip_seconds: int) 
 def _retimed(clip: Path) -> Iterator[Image.Image]:
     """The clip's pictures at `RATE`, each repeated for as long as it is on screen."""
     with open_video(clip) as source:
-        shown, step = 0, Fraction(RATE) / (source.stream.guessed_rate or RATE)
+        shown, step = 0, Fraction(RATE) / (fraction(source.stream.guessed_rate) or RATE)
         for n, frame in zip(count(1), source.pictures()):
             if n == 1:
                 convert = Converter(Geometry.of(source.stream, frame))

@@ -3,7 +3,9 @@
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -11,6 +13,14 @@ from av.stream import Disposition
 from av.video import VideoFrame, VideoStream
 
 from efs_fast.errors import VideoError
+
+# PyAV 18, the last for Python 3.11, fails on tags that are not UTF-8 unless told. 19 has no such option.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+
+
+def fraction(rational: Any) -> Fraction:
+    """From any of PyAV's rational types. 0 stands for unknown."""
+    return Fraction(rational.numerator, rational.denominator) if rational else Fraction(0)
 
 
 class Source:
@@ -50,7 +60,7 @@ def open_video(path: Path) -> Iterator[Source]:
             # FFmpeg gets a descriptor and no other protocol: it cannot take the name for a URL, and
             # a playlist cannot make it open another file or the network.
             options = {"fd": str(file.fileno()), "protocol_whitelist": "fd"}
-            with av.open("fd:", "r", container_options=options, metadata_errors="ignore") as container:
+            with av.open("fd:", "r", container_options=options, **_ANY_TAGS) as container:
                 stream = container.streams.best("video")
                 if not isinstance(stream, VideoStream) or stream.disposition & Disposition.attached_pic:
                     raise VideoError(f"{path} has no video stream")

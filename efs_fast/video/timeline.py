@@ -12,7 +12,7 @@ from av.video import VideoFrame
 from numpy.typing import NDArray
 
 from efs_fast.errors import VideoError
-from efs_fast.video.container import Source, open_video
+from efs_fast.video.container import Source, fraction, open_video
 from efs_fast.video.picture import Geometry
 
 Ints = NDArray[np.int64]
@@ -69,8 +69,8 @@ def read_timeline(path: Path, warnings: list[str]) -> Timeline:
             raise VideoError(f"{path} has no frame that can be decoded")
         if len(packets) == 1 and format_name.endswith("_pipe"):
             raise VideoError(f"{path} is a still picture, not a video")
-        time_base, geometry = Fraction(stream.time_base), Geometry.of(stream, probe[0])
-        usual_ticks = max(1, round(1 / (Fraction(stream.guessed_rate or 25) * time_base)))
+        time_base, geometry = fraction(stream.time_base), Geometry.of(stream, probe[0])
+        usual_ticks = max(1, round(1 / ((fraction(stream.guessed_rate) or 25) * time_base)))
         declared_ticks = stream.duration or 0
 
     times = _trusted_pts(packets, [frame.pts for frame in probe])
