@@ -5,8 +5,8 @@
 Each arrow is a bounded queue, so memory does not grow with the video, apart from the signals.
 """
 
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from fractions import Fraction
 from functools import partial
 from itertools import islice
@@ -28,6 +28,7 @@ from efs_fast.signals import Signals, home
 from efs_fast.threads import Prefetch
 from efs_fast.timing import Timings
 from efs_fast.video.decoders import load_decoder
+from efs_fast.video.job import Job
 from efs_fast.video.picture import Pixels
 from efs_fast.video.plan import Plan, plan_samples
 from efs_fast.video.timeline import read_timeline
@@ -51,14 +52,26 @@ class Pipeline:
         self._ready_for_questions = False
         self._loading = Lock()
 
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """Callers often have autocast or inference mode on for their own model. Neither may reach ours."""
+        with (
+            reraise(EngineError, BackendError),
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.autocast("cpu", enabled=False),
+            torch.autocast(self.device.type, enabled=False),
+        ):
+            yield
+
     def load_vision(self) -> None:
-        with reraise(EngineError, BackendError):
+        with self._working():
             for model in (self.structure, self.relevance):
                 model.vision.load()
                 model.pixels  # noqa: B018 (read from disk here, not in a decoder thread)
 
     def load_head(self) -> None:
-        with self._loading, reraise(EngineError, BackendError):
+        with self._loading, self._working():
             if not self._ready_for_questions:
                 self.relevance.head.load()
                 with self._step("Loading the tokenizer and kernels"):
@@ -78,8 +91,9 @@ class Pipeline:
         frames: list[int] = []
         outputs: dict[int, Tensor] = {}
         with (
+            self._working(),
             self._step("Indexing", len(plan.frames)) as advance,
-            Prefetch(self._batches(plan, timings, warnings), depth=2) as batches,
+            Prefetch(self._batches(plan, timings, warnings), limit=2) as batches,
         ):
             for indices, pictures in batches:
                 for n, (model, busy) in enumerate(stages):
@@ -112,13 +126,14 @@ class Pipeline:
 
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)  # or pinning in this thread opens a context on GPU 0
-        with closing(self.decoder.decode(plan, resize, timings.video_reading, warnings)) as decoded:
+        with closing(self.decoder.decode(Job(plan, resize, timings.video_reading, warnings))) as decoded:
             while batch := list(islice(decoded, self._batch_size)):
                 indices, resized = zip(*batch, strict=True)
                 yield list(indices), [stack(pictures) for pictures in zip(*resized, strict=True)]
 
     def scores(self, signals: Signals, question: str) -> Tensor:
-        return self.relevance.score(signals.embeddings, self.relevance.tokens(question), self._batch_size)
+        with self._working():
+            return self.relevance.score(signals.embeddings, self.relevance.tokens(question), self._batch_size)
 
     def pick(
         self, signals: Signals, question: str, params: Params, timings: Timings

@@ -1,10 +1,10 @@
 """The bounded queue that joins the pipeline's stages."""
 
 import os
-from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
-from queue import Empty, Queue
-from threading import Event, Thread
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from threading import Condition, Thread
 from typing import Generic, Self, TypeVar
 
 T = TypeVar("T")
@@ -15,42 +15,58 @@ def usable_cores() -> int:
 
 
 class Prefetch(Generic[T]):
-    """Runs a generator in its own thread, at most `depth` items ahead. Its errors reach the consumer."""
+    """Runs a generator in its own thread. Its errors reach the consumer.
 
-    def __init__(self, source: Generator[T, None, None], depth: int) -> None:
-        self._queue: Queue[tuple[T] | BaseException] = Queue(depth)
-        self._stop = Event()
+    The thread waits while the queued items' weights add up to `limit`.
+    """
+
+    def __init__(
+        self, source: Generator[T, None, None], limit: int, weigh: Callable[[T], int] = lambda _: 1
+    ) -> None:
+        self._room, self._weigh = limit, weigh
+        self._queue: deque[T] = deque()
+        self._end: BaseException | None = None
+        self._changed = Condition()
         # A daemon, so that a half-read iterator cannot keep the interpreter from exiting.
         self._thread = Thread(target=self._produce, args=(source,), name="efs-prefetch", daemon=True)
         self._thread.start()
 
     def _produce(self, source: Generator[T, None, None]) -> None:
-        last: BaseException = StopIteration()
         try:
             with closing(source):
                 for item in source:
-                    self._queue.put((item,))
-                    if self._stop.is_set():
-                        return
+                    with self._changed:
+                        self._queue.append(item)
+                        self._room -= self._weigh(item)
+                        self._changed.notify()
+                        self._changed.wait_for(lambda: self._room > 0 or self._end)
+                        if self._end:
+                            return
+            self._finish(StopIteration())
         except BaseException as error:
-            last = error
-        if not self._stop.is_set():
-            self._queue.put(last)
+            self._finish(error)
+
+    def _finish(self, end: BaseException) -> None:
+        with self._changed:
+            self._end = end
+            self._changed.notify()
 
     def __iter__(self) -> Iterator[T]:
         return self
 
     def __next__(self) -> T:
-        item = self._queue.get()
-        if isinstance(item, BaseException):
-            raise item
-        return item[0]
+        with self._changed:
+            self._changed.wait_for(lambda: self._queue or self._end)
+            if self._end and not self._queue:
+                raise self._end
+            item = self._queue.popleft()
+            self._room += self._weigh(item)
+            self._changed.notify()
+            return item
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stop.set()
-        with suppress(Empty):
-            self._queue.get_nowait()  # room for the one put that may come before the flag is seen
+        self._finish(StopIteration())
         self._thread.join()

@@ -10,7 +10,7 @@ import torch
 
 import checkpoints
 import videos
-from efs_fast import VideoError
+from efs_fast import ModelError, VideoError
 from efs_fast.cache import digests, index_format, indexes
 from efs_fast.cache.index_store import IndexStore
 from efs_fast.cache.lru import Lru
@@ -51,6 +51,13 @@ def test_all_that_changes_the_signals_changes_the_key(cached, video, tiny, tmp_p
     processor.write_text(processor.read_text().replace('"resample": 3', '"resample": 2'))
     assert not cached(video, structure_model=model)
     assert not cached(video, structure_model=checkpoints.dinov2(model, seed=1))
+
+
+def test_weights_replaced_before_they_are_loaded_are_refused(make_selector, video, tmp_path):
+    selector = make_selector(structure_model=checkpoints.dinov2(tmp_path / "model"))
+    checkpoints.dinov2(tmp_path / "model", seed=1)
+    with pytest.raises(ModelError, match="has changed on disk"):
+        selector.index(video)
 
 
 def test_a_video_changed_under_the_same_name_size_and_date_is_indexed_again(make_selector, video):

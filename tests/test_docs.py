@@ -38,4 +38,6 @@ def test_every_flag_of_select_is_documented():
     page = (ROOT / "docs" / "cli.md").read_text()
     options = [p for p in get_command(app).commands["select"].params if p.opts[0].startswith("-")]
     assert len(options) > 15
-    assert [p.name for p in options if not any(f"`{flag}" in page for flag in p.opts + p.secondary_opts)] == []
+    assert [
+        p.name for p in options if not any(f"`{flag}" in page for flag in p.opts + p.secondary_opts)
+    ] == []

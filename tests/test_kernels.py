@@ -158,10 +158,18 @@ class Watch(TorchDispatchMode):
         return result
 
 
-def test_torch_kernels_neither_wait_per_pick_nor_build_a_square_matrix():
-    with Watch() as watch:
+def test_torch_kernels_neither_wait_per_pick_nor_build_a_square_matrix(monkeypatch):
+    watch = Watch()
+    for name in ("tolist", "numpy"):  # these bypass the dispatcher
+
+        def counted(tensor, method=getattr(torch.Tensor, name)):  # noqa: B008
+            watch.waits += 1
+            return method(tensor)
+
+        monkeypatch.setattr(torch.Tensor, name, counted)
+    with watch:
         run("torch", torch.randn(2000, 8), torch.randn(2000), k=900, events=600)
-    assert watch.waits == 1
+    assert watch.waits == 5
     assert watch.largest <= 2000 * 64
 
 

@@ -14,7 +14,7 @@ import checkpoints
 from efs_bench import stock
 from efs_bench.agreement import measure_agreement
 from efs_engines import ENGINES, PRECISIONS
-from efs_fast import ArgumentError, ModelError, sample_frames
+from efs_fast import ArgumentError, BackendError, ModelError, sample_frames
 from efs_fast.models.pixels import resize_in_float
 
 QUESTIONS = ["Where is the CAT?", "a rocket, on its launch pad at dusk", "x"]
@@ -38,6 +38,15 @@ def test_every_engine_agrees_with_transformers(
     )
     assert_agrees(found, precision)
     assert found.score_error <= {"fp32": 0.002, "fp16": 0.01}[precision]
+    assert found.same_picks >= 0.95
+
+
+def test_the_self_check_covers_the_vit_and_the_q_former_together(make_selector, tiny, monkeypatch):
+    pipeline = make_selector(relevance_model=tiny["blip2"], precision="fp16")._pipeline
+    vision = pipeline.relevance.vision.load()
+    monkeypatch.setattr(pipeline.relevance.vision, "_run", lambda pixels: vision(pixels).roll(1, 0))
+    with pytest.raises(BackendError, match="logits are off"):
+        pipeline.load_head()
 
 
 def assert_sees_its_input(scores):

@@ -133,7 +133,7 @@ def test_decoding_runs_ahead_of_the_models_but_not_far(make_selector, tmp_path, 
     monkeypatch.setattr(cpu_decoder.Converter, "__call__", count)
     monkeypatch.setattr(selector._pipeline.structure.vision, "_run", model)
     assert selector.index(path, fps=20).candidates == 400
-    assert max(ahead) <= 2 * 17 + 4 * 2  # two decoder queues, and four batches
+    assert max(ahead) <= 2 * (25 + 16 + 4) + 4 * 2  # per decoder a range, slack and held frames; batches
 
 
 def test_a_failing_model_stops_the_decoders(make_selector, video, monkeypatch):
@@ -151,6 +151,21 @@ def test_threads_share_one_indexing(make_selector, video):
         results = list(pool.map(lambda _: selector.select(video, "a cat", k=4), range(8)))
     assert sum(not result.cached for result in results) == 1
     assert all(result.frames == results[0].frames for result in results)
+
+
+def test_threads_may_build_engines_at_once(make_selector):
+    pipeline = make_selector(engine="onnx")._pipeline
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda load: load(), [pipeline.load_vision, pipeline.load_head]))
+    assert len(pipeline.runtime._cache.builds()) == 3
+
+
+def test_the_callers_torch_modes_change_nothing(device, make_selector, video):
+    expected = make_selector(cache=False, device=device).select(video, "a cat").frames
+    selector = make_selector(cache=False, device=device)
+    with torch.inference_mode(), torch.autocast(device):
+        assert selector.select(video, "a cat").frames == expected
+    assert selector.select(video, "a cat").frames == expected
 
 
 def test_a_short_video_gives_every_candidate(make_selector, tmp_path):

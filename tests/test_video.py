@@ -12,8 +12,9 @@ from PIL import Image
 import videos
 from efs_fast import ArgumentError, VideoError, sample_frames
 from efs_fast.threads import Prefetch
-from efs_fast.timing import Stopwatch
 from efs_fast.video import cpu_decoder
+from efs_fast.video.container import open_video
+from efs_fast.video.job import Job
 from efs_fast.video.plan import Plan, plan_samples
 from efs_fast.video.timeline import read_timeline
 from videos import X264, decode_all, number, remux, write
@@ -46,7 +47,7 @@ def numbers(path, fps=1):
 
 def fetch(path, frames):
     plan = Plan(path, read_timeline(path, []), frames)
-    return dict(cpu_decoder.decode(plan, lambda pixels: pixels, Stopwatch(), []))
+    return {n: pixels for n, (pixels,) in cpu_decoder.decode(Job(plan))}
 
 
 @pytest.fixture
@@ -106,8 +107,13 @@ def test_ranges_decode_at_the_same_time(tmp_path, monkeypatch):
     path = write(tmp_path / "v.mp4")
     monkeypatch.setattr(cpu_decoder, "usable_cores", lambda: 3)
     together = threading.Barrier(3, timeout=30)
-    plan = Plan(path, read_timeline(path, []), [10, 30, 60])
-    assert len(list(cpu_decoder.decode(plan, lambda _: together.wait(), Stopwatch(), []))) == 3
+
+    def in_step(pixels):
+        together.wait()  # all three must get through their 25 frames, though only one is being read
+        return [pixels]
+
+    plan = Plan(path, read_timeline(path, []), list(range(75)))
+    assert [n for n, _ in cpu_decoder.decode(Job(plan, in_step))] == plan.frames
 
 
 @pytest.mark.parametrize(
@@ -222,6 +228,20 @@ def test_a_lost_frame_is_left_out_and_reported(tmp_path, caplog):
     assert "1 of the wanted frames cannot be decoded, from 3.0 s" in caplog.text
 
 
+def test_a_frame_built_on_a_damaged_one_is_the_same_however_it_is_reached(tmp_path):
+    path = write(tmp_path / "v.mp4")
+    intact, spans = path.read_bytes(), packet_spans(path)
+    changed = 0
+    for start, size, damaged in spans[51:72:4]:  # the P-frames of one GOP
+        path.write_bytes(intact[: start + size // 2] + b"\xff" * 8 + intact[start + size // 2 + 8 :])
+        with open_video(path) as source:
+            plain = {frame.pts: frame for frame in source.pictures()}
+        changed += any(frame.is_corrupt for frame in plain.values())
+        for n in range(damaged - 3, damaged):
+            assert np.array_equal(fetch(path, [n])[n], plain[512 * n].to_ndarray(format="rgb24"))
+    assert changed
+
+
 def test_a_truncated_file_gives_what_is_there_and_says_so(tmp_path, caplog):
     path = remux(write(tmp_path / "v.mp4"), tmp_path / "cut.mp4", movflags="faststart")
     path.write_bytes(path.read_bytes()[: packet_spans(path)[75][0] + 10])
@@ -288,15 +308,15 @@ def test_prefetch_is_bounded_and_passes_errors_on():
     def source():
         for n in range(10):
             made.append(n)
-            if n == 2:
+            if n == 1:
                 blocked.set()
             yield n
         raise KeyError("from the producer")
 
-    with Prefetch(source(), depth=2) as items:
+    with Prefetch(source(), limit=2) as items:
         assert blocked.wait(30)
         for n in range(10):
             assert next(items) == n
-            assert len(made) <= n + 4
+            assert len(made) <= n + 3
         with pytest.raises(KeyError, match="from the producer"):
             next(items)

@@ -1,5 +1,6 @@
 """The `efs-bench` command."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -100,6 +101,9 @@ def agreement(backend: Backend, video: Path, k: K = 16, fps: Fps = 1.0) -> None:
 
     with reporting():
         found = measure_agreement(backend.selector(quiet=True, cache=False), video, QUESTIONS, k, fps)
+    print_line(
+        f"stock image processor:               {'torchvision' if find_spec('torchvision') else 'Pillow'}"
+    )
     print_line(f"lowest cosine, structure features:   {found.structure_cosine:.6f}")
     print_line(f"lowest cosine, relevance embeddings: {found.relevance_cosine:.6f}")
     print_line(f"largest difference in a score:       {found.score_error:.6f}")

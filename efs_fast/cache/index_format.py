@@ -3,6 +3,7 @@
 import json
 import os
 import zlib
+from contextlib import nullcontext
 from dataclasses import asdict
 from fractions import Fraction
 from pathlib import Path
@@ -62,7 +63,9 @@ def read_index(folder: Path) -> Signals | None:
 def _write_array(path: Path, tensor: Tensor) -> int:
     """In chunks, so that a tensor on a GPU is never copied whole. Returns the data's CRC."""
     descr, crc = dtype_to_descr(tensor[:0].cpu().numpy().dtype), 0
-    with path.open("wb") as file:
+    # On a stream of its own, the copy does not queue between a question's kernels.
+    stream = torch.cuda.stream(torch.cuda.Stream(tensor.device)) if tensor.is_cuda else nullcontext()
+    with stream, path.open("wb") as file:
         write_array_header_1_0(file, {"descr": descr, "fortran_order": False, "shape": tuple(tensor.shape)})
         for chunk in tensor.flatten().split(_CHUNK_BYTES // tensor.element_size()):
             data = chunk.cpu().numpy().data

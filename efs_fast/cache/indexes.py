@@ -1,9 +1,10 @@
 """Where a `Selector` keeps signals: recent ones resident, and all on disk behind its back."""
 
 import logging
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from threading import Semaphore
+from threading import Lock, Semaphore
 from typing import Any
 
 import torch
@@ -30,6 +31,7 @@ class Indexes:
         self._resident: Lru[Signals] = Lru(resident_bytes)
         # Python waits for this thread at exit, so an index is written even if nobody calls `close`.
         self._writer = ThreadPoolExecutor(1, "efs-index-writer")
+        self._reading = Lock()
         self._unwritten: dict[str, Signals] = {}
         self._room = Semaphore(_MAX_UNWRITTEN)  # a slow disk must not fill the memory
 
@@ -37,10 +39,16 @@ class Indexes:
         signals = self._resident.get(key) or self._unwritten.get(key)
         if self._disk_bytes is not None:
             folder = self._store.use(key)
-            if signals is None and (stored := read_index(folder)):
+            if signals is None and os.access(folder, os.R_OK):
+                return self._read(key, folder)
+        return signals
+
+    def _read(self, key: str, folder: Path) -> Signals | None:
+        with self._reading:  # simultaneous callers must not each put a copy on the GPU
+            if (signals := self._resident.get(key)) is None and (stored := read_index(folder)):
                 signals = stored.near(self._device)
                 self._resident.put(key, signals, signals.size_bytes)
-        return signals
+            return signals
 
     def put(self, key: str, signals: Signals, about: dict[str, Any]) -> None:
         self._resident.put(key, signals, signals.size_bytes)

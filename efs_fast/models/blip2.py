@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from efs_engines.graph import Graph, Probes
+from efs_engines.graph import Graph, Probes, Run
 from efs_fast.errors import ModelError
 from efs_fast.models.base import RelevanceModel
 from efs_fast.models.layers import Block, Encoder, Patches, attend, fuse
@@ -105,15 +105,22 @@ class Model(RelevanceModel):
         return Vision(self._stock().vision_model, self.pixels)
 
     def _head_graph(self) -> Graph:
-        def probes() -> Probes:
-            image = self.vision(self.pixels.probe_pictures()).cpu()
+        def probes(vision: Run) -> Probes:
+            image = vision(self.pixels.probe_pictures()).cpu()
             questions = ["Where is the cat?", "A woman in an orange space suit, beside a flag", "Coffee"]
             ids = [self.tokens(question)[0] for question in questions]
             return [(image, ids[0]), (image[:2], ids[1]), (image[2:], ids[2])]
 
-        inputs = {"image": "batch", "ids": "text"}
-        key, load = self.checkpoint.key, lambda: Head(self._stock())
-        return Graph("BLIP-2 Q-Former", key, load, inputs, probes, output="logits", may_widen=True)
+        return Graph(
+            name="BLIP-2 Q-Former",
+            key=self.checkpoint.key,
+            load=lambda: Head(self._stock()),
+            inputs={"image": "batch", "ids": "text"},
+            probes=lambda: probes(self.vision),
+            plain_probes=lambda: probes(self._vision().requires_grad_(False)),
+            output="logits",
+            may_widen=True,
+        )
 
     @cached_property
     def _length(self) -> int:

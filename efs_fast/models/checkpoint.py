@@ -5,12 +5,14 @@ import json
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download, snapshot_download
 
+from efs_engines.runtime import LOADING
 from efs_fast.cache.digests import file_digest
 from efs_fast.errors import EfsError, ModelError
 
@@ -25,14 +27,19 @@ class Checkpoint:
     folder: Path
     model_type: str
     key: str
-    """A digest of the files and of our code's version."""
+    """A digest of the files and of the versions of the code that reads them."""
+    cache_root: Path
 
     def load(self, loader: str, **options: Any) -> Any:
         """Calls `from_pretrained` on the transformers class of that name."""
-        with _explained(f"cannot load model {self.name}"), _quiet_transformers() as transformers:
-            return getattr(transformers, loader).from_pretrained(
+        with LOADING, _explained(f"cannot load model {self.name}"), _quiet_transformers() as transformers:
+            loaded = getattr(transformers, loader).from_pretrained(
                 self.folder, local_files_only=True, trust_remote_code=False, **options
             )
+            # Loading is lazy. Other weights must not be cached under this key.
+            if _key(self.folder, self.cache_root) != self.key:
+                raise ModelError(f"model {self.name} has changed on disk; make a new Selector")
+        return loaded
 
     def weights(self, loader: str) -> Any:
         model, report = self.load(loader, dtype=torch.float32, use_safetensors=True, output_loading_info=True)
@@ -59,10 +66,14 @@ def find_checkpoint(
         model_type = _model_type(name, folder / "config.json", model_types)
         if not _has_weights(folder):
             raise ModelError(f"model {name} has no complete set of safetensors weights")
-        files = sorted(file for pattern in _FILES for file in folder.glob(pattern))
-        digests = [(file.name, file_digest(file, cache_root)) for file in files]
-    key = hashlib.sha256(json.dumps([_CODE_VERSION, digests]).encode()).hexdigest()
-    return Checkpoint(name, folder, model_type, key)
+        return Checkpoint(name, folder, model_type, _key(folder, cache_root), cache_root)
+
+
+def _key(folder: Path, cache_root: Path) -> str:
+    files = sorted(file for pattern in _FILES for file in folder.glob(pattern))
+    digests = [(file.name, file_digest(file, cache_root)) for file in files]
+    code = [_CODE_VERSION, torch.__version__, version("transformers")]
+    return hashlib.sha256(json.dumps([code, digests]).encode()).hexdigest()
 
 
 def _downloaded(name: str, reads_text: bool) -> Path | None:

@@ -1,54 +1,38 @@
 """The CPU decoder, on PyAV. It skips all that the wanted frames do not need, and stays bit-exact."""
 
-from collections.abc import Callable, Generator
-from contextlib import ExitStack, suppress
-from typing import TypeVar
+from collections import deque
+from collections.abc import Generator
+from contextlib import closing, suppress
+from functools import partial
 
 import av
 from av.video import VideoFrame
 
-from efs_fast.threads import Prefetch, usable_cores
-from efs_fast.timing import Stopwatch
+from efs_fast.threads import usable_cores
 from efs_fast.video.container import open_video
-from efs_fast.video.picture import Converter, Pixels
-from efs_fast.video.plan import KeyframeRange, Plan
+from efs_fast.video.job import Decoded, Job, Pictures
+from efs_fast.video.picture import Converter
+from efs_fast.video.plan import KeyframeRange
 from efs_fast.video.seeking import PacketReader, ShortcutError
 
-T = TypeVar("T")
-Decoded = Generator[tuple[int, T], None, None]
-
 _MAX_THREADS = 32
-_QUEUED_BYTES = 1 << 30
 
 
-def decode(plan: Plan, finish: Callable[[Pixels], T], busy: Stopwatch, warnings: list[str]) -> Decoded[T]:
+def decode(job: Job) -> Decoded:
     done = 0
-    if plan.timeline.seekable:
-        with suppress(ShortcutError):
-            for item in _in_parallel(plan, finish, busy):
+    if job.plan.timeline.seekable:
+        ranges, cores = job.plan.ranges(), min(usable_cores(), _MAX_THREADS)
+        work = partial(_decode_ranges, job, max(1, cores // len(ranges)))
+        with suppress(ShortcutError), closing(job.in_parallel(ranges, cores, work)) as decoded:
+            for item in decoded:
                 done += 1
                 yield item
             return
-    yield from busy.over(_from_the_start(plan, plan.frames[done:], finish, warnings))
+    yield from job.busy.over(_from_the_start(job, job.plan.frames[done:]))
 
 
-def _in_parallel(plan: Plan, finish: Callable[[Pixels], T], busy: Stopwatch) -> Decoded[T]:
-    """Deals the ranges out in turn, and collects their frames in the same turn."""
-    ranges, cores = plan.ranges(), min(usable_cores(), _MAX_THREADS)
-    count = min(cores, len(ranges))
-    frame_bytes = 3 * plan.timeline.geometry.width * plan.timeline.geometry.height
-    depth = min(max(_QUEUED_BYTES // (count * frame_bytes), 1), 16)
-    with ExitStack() as stack:
-        shares = (_decode_ranges(plan, ranges[n::count], finish, cores // count) for n in range(count))
-        workers = [stack.enter_context(Prefetch(busy.over(share), depth)) for share in shares]
-        for n, span in enumerate(ranges):
-            for _ in span.wanted:
-                yield next(workers[n % count])
-
-
-def _decode_ranges(
-    plan: Plan, ranges: list[KeyframeRange], finish: Callable[[Pixels], T], threads: int
-) -> Decoded[T]:
+def _decode_ranges(job: Job, threads: int, ranges: list[KeyframeRange]) -> Decoded:
+    plan = job.plan
     convert = Converter(plan.timeline.geometry)
     with PacketReader(plan.path, plan.timeline) as reader:
         codec = reader.source.codec
@@ -60,14 +44,27 @@ def _decode_ranges(
             reader.source.decode_or_skip(next(reader.read(KeyframeRange(0, 0, {}))))
             reader.source.decode_or_skip(None)
         for span in ranges:
-            missing = list(reversed(span.wanted))
-            for frame in _pictures(reader, span):
-                if frame.is_corrupt and frame.pts >= plan.timeline.packet_pts[span.first]:
-                    raise ShortcutError
-                if missing and frame.pts == missing[-1]:
-                    yield span.wanted[missing.pop()], finish(convert(frame))
-            if missing:
-                raise ShortcutError
+            yield from _decode_range(job, reader, span, convert)
+
+
+def _decode_range(job: Job, reader: PacketReader, span: KeyframeRange, convert: Converter) -> Decoded:
+    timeline = job.plan.timeline
+    pts, missing = timeline.packet_pts, deque(span.wanted)
+    # A B-frame comes out before the later picture that it is built on, and only that one is flagged
+    # if it is damaged. So a frame is held until all that was stored before it has come out clean.
+    held: deque[tuple[int, tuple[int, Pictures]]] = deque()
+    for frame in _pictures(reader, span):
+        if frame.pts is None or (frame.is_corrupt and frame.pts >= pts[span.first]):
+            raise ShortcutError
+        if missing and frame.pts == missing[0]:
+            index = span.wanted[missing.popleft()]
+            until = pts[span.first : timeline.frame_packets[index] + 1].max()
+            held.append((until, (index, job.finish(convert(frame)))))
+        while held and held[0][0] <= frame.pts:
+            yield held.popleft()[1]
+    if missing:
+        raise ShortcutError
+    yield from (item for _, item in held)
 
 
 def _pictures(reader: PacketReader, span: KeyframeRange) -> Generator[VideoFrame, None, None]:
@@ -82,28 +79,26 @@ def _pictures(reader: PacketReader, span: KeyframeRange) -> Generator[VideoFrame
         raise ShortcutError from error
 
 
-def _from_the_start(
-    plan: Plan, frames: list[int], finish: Callable[[Pixels], T], warnings: list[str]
-) -> Decoded[T]:
+def _from_the_start(job: Job, frames: list[int]) -> Decoded:
     """The plain route. One thread, so that damage is concealed in the same way every time."""
-    timeline, convert = plan.timeline, Converter(plan.timeline.geometry)
+    timeline, convert = job.plan.timeline, Converter(job.plan.timeline.geometry)
     # A picture is known by its timestamp where those are sound, and otherwise by counting.
     keys = timeline.packet_pts[timeline.frame_packets[frames]].tolist() if timeline.seekable else frames
     missing, latest = dict(zip(keys, frames, strict=True)), -1
     damaged = []
-    with open_video(plan.path) as source:
+    with open_video(job.plan.path) as source:
         for count, frame in enumerate(source.pictures()):
             key = frame.pts if timeline.seekable else count
             if missing.get(key, -1) > latest:
                 latest = missing.pop(key)
                 if frame.is_corrupt:
                     damaged.append(latest)
-                yield latest, finish(convert(frame))
+                yield latest, job.finish(convert(frame))
                 if latest == frames[-1]:
                     break
     for found, problem in [(list(missing.values()), "cannot be decoded"), (damaged, "are damaged")]:
         if found:
             first, last = timeline.seconds(found[0]), timeline.seconds(found[-1])
-            warnings.append(
+            job.warnings.append(
                 f"{len(found)} of the wanted frames {problem}, from {first:.1f} s to {last:.1f} s"
             )

@@ -6,8 +6,8 @@ from pathlib import Path
 from efs_fast.cache.digests import file_digest
 from efs_fast.cache.lru import Lru
 from efs_fast.errors import VideoError
-from efs_fast.timing import Stopwatch
 from efs_fast.video.decoders import Decoder
+from efs_fast.video.job import Job
 from efs_fast.video.picture import Pixels
 from efs_fast.video.plan import Plan
 from efs_fast.video.timeline import Timeline
@@ -39,11 +39,11 @@ def fetch_frames(
     found = {frame: pixels for frame in frames if (pixels := recent.get((file.digest, frame))) is not None}
     if missing := sorted(set(frames) - found.keys()):
         file.check_unchanged()
-        problems: list[str] = []
-        decoded = dict(decoder.decode(Plan(file.path, timeline, missing), lambda p: p, Stopwatch(), problems))
+        job = Job(Plan(file.path, timeline, missing))
+        decoded = {frame: pixels for frame, (pixels,) in decoder.decode(job)}
         file.check_unchanged()
         if len(decoded) < len(missing):
-            raise VideoError(f"{file.path}: {problems[0]}")
+            raise VideoError(f"{file.path}: {job.warnings[0]}")
         for frame, pixels in decoded.items():
             recent.put((file.digest, frame), pixels, pixels.nbytes)
         found |= decoded

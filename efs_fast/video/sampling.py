@@ -7,8 +7,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from efs_fast.timing import Stopwatch
 from efs_fast.video.decoders import choose_decoder, load_decoder
+from efs_fast.video.job import Job
 from efs_fast.video.picture import Pixels
 from efs_fast.video.plan import plan_samples, sampling_rate
 from efs_fast.video.timeline import read_timeline
@@ -38,8 +38,8 @@ def sample_frames(
     plan = plan_samples(path, read_timeline(path, warnings), rate)
 
     def frames() -> Generator[Frame, None, None]:
-        with closing(backend.decode(plan, lambda pixels: pixels, Stopwatch(), warnings)) as decoded:
-            for frame_index, pixels in decoded:
+        with closing(backend.decode(Job(plan, warnings=warnings))) as decoded:
+            for frame_index, (pixels,) in decoded:
                 yield Frame(plan.timeline.seconds(frame_index), frame_index, pixels)
         for warning in warnings:
             logger.warning("%s: %s", video, warning)

@@ -31,6 +31,8 @@ class Graph:
     """For each input, its name and the name of its first axis. Only that axis may vary in length."""
     probes: Callable[[], Probes]
     """Realistic inputs for the self-check. The first is also traced, so no axis of it may be 1 long."""
+    plain_probes: Callable[[], Probes] | None = None
+    """For probes that another engine made: the same from plain models, so that both are checked."""
     output: Literal["features", "logits"] = "features"
     may_widen: bool = False
     """Whether to build in FP32 if FP16 fails the self-check."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from pathlib import Path
-from threading import Lock
+from threading import RLock
 
 import torch
 from torch import Tensor
@@ -15,6 +15,10 @@ from efs_engines import ENGINES, EngineError, SelfCheckError
 from efs_engines.build_cache import BuildCache
 from efs_engines.graph import Engine, Graph, Run
 from efs_engines.self_check import self_check
+
+# Held around every load. Export and transformers' loaders change process-wide state, and one graph's
+# probes may come from another.
+LOADING = RLock()
 
 
 class Runtime:
@@ -88,13 +92,12 @@ class Runner:
     def __init__(self, runtime: Runtime, graph: Graph) -> None:
         self._runtime, self._graph = runtime, graph
         self._run: Run | None = None
-        self._loading = Lock()
 
     def load(self) -> Run:
-        with self._loading:
-            if self._run is None:
-                self._run = self._runtime.load(self._graph)
-            return self._run
+        if self._run is None:
+            with LOADING:
+                self._run = self._run if self._run is not None else self._runtime.load(self._graph)
+        return self._run
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         return self.load()(*(upload(tensor, self._runtime.device) for tensor in inputs))

@@ -12,10 +12,11 @@ MAX_LOGIT_ERROR = 0.05
 
 
 def self_check(graph: Graph, precision: str, run: Run, probes: Probes, device: torch.device) -> None:
+    plain_probes = graph.plain_probes() if graph.plain_probes else probes
     plain = graph.module("fp32")
-    for inputs in probes:
+    for inputs, plain_inputs in zip(probes, plain_probes, strict=True):
         got = run(*(tensor.to(device) for tensor in inputs))
-        if problem := _difference(graph, precision, got.cpu().double(), plain(*inputs).double()):
+        if problem := _difference(graph, precision, got.cpu().double(), plain(*plain_inputs).double()):
             raise SelfCheckError(f"{graph.name} in {precision} failed its self-check: {problem}")
 
 
