@@ -135,6 +135,16 @@ def test_bad_input_gets_one_line(efs, video, tmp_path):
         assert line.startswith("error: ") and message in line
 
 
+def test_the_base_install_is_enough(efs, tiny, video):
+    extras = ["torchvision", "onnx", "onnxruntime", "onnxscript"]
+    program = f"import sys; sys.modules.update(dict.fromkeys({extras})); import efs_fast.__main__"
+    arguments = ["select", video, "a cat", "--json", "--no-cache"]
+    models = ["--structure-model", tiny["dinov2"], "--relevance-model", tiny["siglip"], "--device", "cpu"]
+    done = python("-c", program, *arguments, *models, "-q")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert json.loads(done.stdout)["frames"] == json.loads(efs(*arguments).stdout)["frames"]
+
+
 def test_an_unreachable_model_gets_one_line(video, tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
     done = python("-m", "efs_fast", "select", video, "a cat", "--preset", "lite", **offline)

@@ -126,11 +126,11 @@ def test_pixels_match_the_stock_processor(name, shape, device, make_selector, ti
     pipeline = make_selector(relevance_model=tiny["siglip" if name == "dinov2" else name])._pipeline
     spec = (pipeline.structure if name == "dinov2" else pipeline.relevance).pixels
     image = Image.fromarray(next(sample_frames(example)).pixels).resize(shape[::-1])
-    processor = transformers.AutoImageProcessor.from_pretrained(tiny[name])
+    processor = transformers.AutoImageProcessor.from_pretrained(tiny[name], backend="torchvision")
     expected = processor(images=image, do_rescale=False, do_normalize=False, return_tensors="pt").pixel_values
     ours = spec.resize(torch.tensor(np.array(image), device=device)[None]).cpu()
     error = (ours.permute(0, 3, 1, 2).float() - expected).abs()
-    assert error.max() <= 2 and error.mean() < 0.05
+    assert error.max() <= {"cpu": 0, "cuda": 2}[device] and error.mean() < 0.05
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])

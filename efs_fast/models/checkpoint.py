@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 
 from efs_engines.runtime import LOADING
 from efs_fast.cache.digests import file_digest
@@ -109,7 +110,9 @@ def _explained(what: str) -> Iterator[None]:
     except EfsError:
         raise
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        # The Hub client words every refusal as a lost connection, and keeps the truth in the cause.
+        first = error.__cause__ if isinstance(error, LocalEntryNotFoundError) and error.__cause__ else error
+        cause = str(first).strip().partition("\n")[0] or type(error).__name__
         raise ModelError(f"{what}: {cause}") from error
 
 

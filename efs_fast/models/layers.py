@@ -17,7 +17,9 @@ def linear(weight: Tensor, bias: Tensor) -> nn.Linear:
 
 def fuse(*layers: nn.Linear) -> nn.Linear:
     """One matrix product in place of several on the same input."""
-    biases = [torch.zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers]
+    biases: list[Tensor] = [
+        torch.zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers
+    ]
     weights: list[Tensor] = [layer.weight for layer in layers]
     return linear(torch.cat(weights), torch.cat(biases))
 

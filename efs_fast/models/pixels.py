@@ -39,7 +39,7 @@ class PixelSpec:
         return cls(size.height, size.width, edge, _MODES[p.resample], mean, std)
 
     def resize(self, frames: Tensor) -> Tensor:
-        """B x H x W x 3 uint8 in and out. The picks are sensitive to this: it must match Pillow's."""
+        """B x H x W x 3 uint8 in and out. The picks are sensitive even to its rounding."""
         height, width = frames.shape[1:3]
         if self.shortest_edge:
             short = min(height, width)
