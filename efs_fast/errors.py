@@ -33,6 +33,10 @@ def reraise(caught: type[Exception], raised: type[EfsError]) -> Iterator[None]:
         raise raised(str(error)) from error
 
 
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def check_choice(name: str, value: str, choices: Collection[str]) -> None:
     if value != "auto" and value not in choices:
         raise ArgumentError(f"{name} must be one of auto, {', '.join(choices)}; got {value!r}")

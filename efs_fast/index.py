@@ -43,7 +43,9 @@ class VideoIndex:
 
     def to_dict(self) -> dict[str, Any]:
         names = ("video", "fps", "duration_seconds", "candidates", "cached", "timings", "warnings")
-        return {name: getattr(self, name) for name in names} | {"config": asdict(self._pipeline.config)}
+        return {name: getattr(self, name) for name in names} | {
+            "config": asdict(self._pipeline.config_for(self.signals))
+        }
 
     def wait_until_saved(self) -> bool:
         """Waits for the writing that goes on in the background. True if the index is then on disk."""
@@ -71,9 +73,6 @@ class VideoIndex:
             for i, role, score in zip(picks.indices, picks.roles, relevance, strict=True)
         ]
         edges = [0.0, *(seconds(source[i]) for i in starts[1:]), self.duration_seconds]
-        widened = [
-            f"{name} runs in fp32: fp16 failed its self-check" for name in self._pipeline.runtime.widened
-        ]
         return Selection(
             video=self.video,
             question=question,
@@ -81,10 +80,10 @@ class VideoIndex:
             cached=cached,
             frames=frames,
             events=[Event(start, end) for start, end in pairwise(edges)],
-            config=self._pipeline.config,
+            config=self._pipeline.config_for(self.signals),
             fps=self.fps,
             parameters=params,
             timings=timings.to_dict(),
-            warnings=self.warnings + widened,
+            warnings=list(dict.fromkeys(self.warnings + self._pipeline.warnings)),
             _fetch=self._fetch,
         )

@@ -1,74 +1,98 @@
 """The one way through: a file to signals once, then signals and a question to picks.
 
-    decoder threads (decode, resize) -> batching thread -> caller's thread (both vision models)
+    decoder threads -> batching thread -> caller's thread (both vision models)
 
 Each arrow is a bounded queue, so memory does not grow with the video, apart from the signals.
 """
 
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from threading import Lock
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from efs_engines import EngineError
-from efs_engines.runtime import Runtime
+from efs_engines.cuda_graphs import padded_batch
+from efs_engines.runner import Runner
+from efs_engines.runtime import Loaded, Runtime
+from efs_fast.batching import batches, resized
 from efs_fast.cache import engine_cache
 from efs_fast.config import Config
-from efs_fast.errors import BackendError, ModelError, VideoError, reraise
+from efs_fast.errors import BackendError, ModelError, VideoError, first_line, reraise
 from efs_fast.models import relevance_model, structure_model
 from efs_fast.progress import step
-from efs_fast.signals import Signals, home
+from efs_fast.signals import Signals, allocate, spill
 from efs_fast.threads import Prefetch
 from efs_fast.timing import Timings
-from efs_fast.video.decoders import load_decoder
+from efs_fast.video.decoders import Decoders
 from efs_fast.video.job import Job
-from efs_fast.video.picture import Pixels
-from efs_fast.video.plan import Plan, plan_samples
+from efs_fast.video.plan import plan_samples
 from efs_fast.video.timeline import read_timeline
-from efs_kernels import KernelError, Params, Picks, load_kernels
-
-_Batch = tuple[list[int], list[Tensor]]
+from efs_kernels import KernelError, Params, Picks, choose_kernels, load_kernels
 
 
 class Pipeline:
-    def __init__(self, config: Config, cache_root: Path, batch_size: int | None, progress: bool) -> None:
-        self.config, self.device = config, torch.device(config.device)
-        self._batch_size = batch_size or (64 if self.device.type == "cuda" else 8)
+    def __init__(self, asked: Config, cache_root: Path, batch_size: int | None, progress: bool) -> None:
+        self.device = torch.device(asked.device)
+        cuda = self.device.type == "cuda"
+        self.batch_size = batch_size or (64 if cuda else 8)
         self._step = partial(step, progress)
-        with reraise(EngineError, BackendError):
-            engines = engine_cache(cache_root)
-            self.runtime = Runtime(config.engine, self.device, config.precision, engines, self._step)
-        self.structure = structure_model(config.structure_model, self.runtime, cache_root)
-        self.relevance = relevance_model(config.relevance_model, self.runtime, cache_root)
-        self.decoder = load_decoder(config.decoder)
-        self._kernels = load_kernels(config.kernels)
+        precision = asked.precision if asked.precision != "auto" else "fp16" if cuda else "fp32"
+        self.decoders = Decoders(asked.decoder, asked.device)
+        with self._working(), reraise(KernelError, BackendError):
+            engines, free_memory = engine_cache(cache_root), partial(spill, self.device)
+            self.runtime = Runtime(asked.engine, self.device, precision, engines, self._step, free_memory)
+            kernels, self._kernels_warning = choose_kernels(asked.kernels, asked.device)
+        decoder, engine = next(iter(self.decoders.identities)), next(iter(self.runtime.identities))
+        self.config = replace(asked, decoder=decoder, engine=engine, kernels=kernels, precision=precision)
+
+        self.structure = structure_model(asked.structure_model, self.runtime, cache_root)
+        self.relevance = relevance_model(asked.relevance_model, self.runtime, cache_root)
+        self._kernels = load_kernels(kernels)
         self._ready_for_questions = False
         self._loading = Lock()
 
+    @property
+    def runners(self) -> list[Runner]:
+        return [self.structure.vision, self.relevance.vision, self.relevance.head]
+
+    @property
+    def warnings(self) -> list[str]:
+        """About the back ends that answer questions. Those that index leave theirs in the signals."""
+        head = self.relevance.head.loaded
+        return [*(head.warnings if head else []), *filter(None, [self._kernels_warning])]
+
+    def config_for(self, signals: Signals) -> Config:
+        head = self.relevance.head.loaded
+        engines = dict.fromkeys([*signals.engines, *([head.engine] if head else [])])
+        return replace(self.config, decoder="+".join(signals.decoders), engine="+".join(engines))
+
     @contextmanager
     def _working(self) -> Iterator[None]:
-        """Callers often have autocast or inference mode on for their own model. Neither may reach ours."""
-        with (
-            reraise(EngineError, BackendError),
-            torch.inference_mode(False),
-            torch.no_grad(),
-            torch.autocast("cpu", enabled=False),
-            torch.autocast(self.device.type, enabled=False),
-        ):
-            yield
+        """The autocast, inference mode or stream that a caller set for its own model must not reach ours."""
+        cuda = self.device.type == "cuda"
+        try:
+            with (
+                reraise(EngineError, BackendError),
+                torch.inference_mode(False),
+                torch.no_grad(),
+                torch.autocast("cpu", enabled=False),
+                torch.autocast(self.device.type, enabled=False),
+                torch.cuda.stream(torch.cuda.default_stream(self.device)) if cuda else nullcontext(),
+            ):
+                yield
+        except torch.OutOfMemoryError as error:
+            raise BackendError(f"{self.device} is full: {first_line(error)}") from error
 
-    def load_vision(self) -> None:
+    def load_vision(self) -> list[Loaded]:
         with self._working():
-            for model in (self.structure, self.relevance):
-                model.vision.load()
-                model.pixels  # noqa: B018 (read from disk here, not in a decoder thread)
+            _ = self.structure.pixels, self.relevance.pixels  # read from disk at first use
+            return [self.structure.vision.load(), self.relevance.vision.load()]
 
     def load_head(self) -> None:
         with self._loading, self._working():
@@ -80,60 +104,60 @@ class Pipeline:
                     self._kernels.select(features, features[0], Params(k=2))  # compiles, the first time ever
                 self._ready_for_questions = True
 
+    def warm_up(self) -> None:
+        self.load_vision()
+        self.load_head()
+        if self.device.type == "cuda":
+            # CUDA graphs are captured, and libraries set up, at first use. Largest first, to share memory.
+            sizes = {min(padded_batch(n + 1), self.batch_size) for n in range(self.batch_size)}
+            with self._working():
+                for size in sorted(sizes, reverse=True):
+                    for model in (self.structure, self.relevance):
+                        shape = (size, model.pixels.height, model.pixels.width, 3)
+                        embeddings = model.vision(torch.zeros(shape, dtype=torch.uint8))
+                self.relevance.score(embeddings, self.relevance.tokens("warm up"))
+
     def signals(self, path: Path, rate: Fraction, timings: Timings) -> Signals:
         warnings: list[str] = []
         with timings.video_reading:
             plan = plan_samples(path, read_timeline(path, warnings), rate)
         with timings.start_up:
-            self.load_vision()
+            loaded = self.load_vision()
 
         stages = [(self.structure, timings.vision_signal), (self.relevance, timings.semantic_signal)]
+        finish = partial(resized, [model.pixels for model, _ in stages])
+        job = Job(plan, finish, timings.video_reading, warnings, self.config.device)
         frames: list[int] = []
-        outputs: dict[int, Tensor] = {}
+        decoders: list[str] = []
+        outputs: list[Tensor] = []
         with (
             self._working(),
             self._step("Indexing", len(plan.frames)) as advance,
-            Prefetch(self._batches(plan, timings, warnings), limit=2) as batches,
+            Prefetch(batches(self.decoders.decode(job, decoders), self.batch_size, self.device), 2) as queue,
         ):
-            for indices, pictures in batches:
+            for indices, pictures in queue:
                 for n, (model, busy) in enumerate(stages):
                     with busy:
                         rows = model.vision(pictures[n])
-                        if not rows.isfinite().all():  # also waits for the device, for the timing
-                            raise ModelError(f"{model.title} gave NaN or infinity in {self.config.precision}")
-                        if n not in outputs:
-                            place = home(len(plan.frames) * rows[0].nbytes, self.device)
-                            outputs[n] = rows.new_empty(len(plan.frames), *rows.shape[1:], device=place)
+                        if not frames:
+                            outputs.append(allocate(len(plan.frames), rows))
                         outputs[n][len(frames) : len(frames) + len(rows)] = rows
+                        if not rows.isfinite().all():  # also waits for the device
+                            raise ModelError(f"{model.title} gave NaN or infinity in {self.config.precision}")
                 frames += indices
                 advance(len(indices))
         if not frames:
             raise VideoError(f"{path}: {warnings[-1]}")
-        self.runtime.synchronize()  # other threads are about to read these
-        return Signals(plan.timeline, frames, outputs[0][: len(frames)], outputs[1][: len(frames)], warnings)
-
-    def _batches(self, plan: Plan, timings: Timings, warnings: list[str]) -> Generator[_Batch, None, None]:
-        specs = [self.structure.pixels, self.relevance.pixels]
-
-        def resize(pixels: Pixels) -> list[Pixels]:
-            return [spec.resize(torch.from_numpy(pixels)[None])[0].numpy() for spec in specs]
-
-        def stack(pictures: tuple[Pixels, ...]) -> Tensor:
-            shape, pinned = (len(pictures), *pictures[0].shape), self.device.type == "cuda"
-            batch = torch.empty(shape, dtype=torch.uint8, pin_memory=pinned)
-            np.stack(pictures, out=batch.numpy())  # torch would start a thread pool for this copy
-            return batch
-
-        if self.device.type == "cuda":
-            torch.cuda.set_device(self.device)  # or pinning in this thread opens a context on GPU 0
-        with closing(self.decoder.decode(Job(plan, resize, timings.video_reading, warnings))) as decoded:
-            while batch := list(islice(decoded, self._batch_size)):
-                indices, resized = zip(*batch, strict=True)
-                yield list(indices), [stack(pictures) for pictures in zip(*resized, strict=True)]
+        features, embeddings = (output[: len(frames)] for output in outputs)
+        warnings += [warning for graph in loaded for warning in graph.warnings]
+        engines = list(dict.fromkeys(graph.engine for graph in loaded))
+        return Signals(plan.timeline, frames, features, embeddings, decoders, engines, warnings)
 
     def scores(self, signals: Signals, question: str) -> Tensor:
         with self._working():
-            return self.relevance.score(signals.embeddings, self.relevance.tokens(question), self._batch_size)
+            scores = self.relevance.score(signals.embeddings, self.relevance.tokens(question))
+            self.runtime.synchronize()
+            return scores
 
     def pick(
         self, signals: Signals, question: str, params: Params, timings: Timings
@@ -143,7 +167,6 @@ class Pipeline:
             self.load_head()
         with timings.semantic_signal:
             scores = self.scores(signals, question)
-            self.runtime.synchronize()
-        with timings.selection, reraise(KernelError, ModelError):
+        with timings.selection, self._working(), reraise(KernelError, ModelError):
             picks = self._kernels.select(signals.features, scores, params)
-        return picks, self.relevance.shown(scores[picks.indices]).tolist()
+            return picks, self.relevance.shown(scores[picks.indices]).tolist()

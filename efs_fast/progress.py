@@ -16,13 +16,20 @@ from rich.progress import (
 
 @contextmanager
 def step(shown: bool, text: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """A bar on a terminal, and one line in a log. Yields a function that counts work done."""
+    """A bar on a terminal, and a line for each tenth in a log. Yields a function that counts work done."""
     console = Console(stderr=True)
-    if shown and not console.is_terminal:
-        console.print(text, markup=False, soft_wrap=True)
+    logged, drawn = shown and not console.is_terminal, shown and console.is_terminal
     counters = [TimeElapsedColumn()] if total is None else [MofNCompleteColumn(), TimeRemainingColumn()]
     columns = [TextColumn("{task.description}", markup=False), BarColumn(), *counters]
-    hidden = not (shown and console.is_terminal)
-    with Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False) as bar:
+    with Progress(*columns, console=console, transient=True, disable=not drawn, redirect_stdout=False) as bar:
         task = bar.add_task(text, total=total)
-        yield lambda count: bar.advance(task, count)
+
+        def advance(count: int) -> None:
+            bar.advance(task, count)
+            done = int(bar.tasks[0].completed)
+            if logged and total and 10 * done // total > 10 * (done - count) // total:
+                console.print(f"{text}: {done} of {total}", markup=False, soft_wrap=True)
+
+        if logged:
+            console.print(text, markup=False, soft_wrap=True)
+        yield advance

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from efs_fast.config import choose_kernels
-from efs_fast.errors import ArgumentError, reraise
-from efs_kernels import KernelError, Params, load_kernels
+from efs_fast.errors import ArgumentError, BackendError, check_choice, reraise
+from efs_kernels import KERNELS, KernelError, Params, choose_kernels, load_kernels
 
 
 def check_query(question: str, k: int, events: int, alpha: float, delta: float, window: int) -> Params:
@@ -38,6 +37,11 @@ def select_from_signals(
     """
     if method != "efs":
         raise ArgumentError(f"method must be efs; got {method!r}")
+    check_choice("kernels", kernels, KERNELS)
+    with reraise(KernelError, BackendError):
+        name, _ = choose_kernels(
+            kernels, str(features.device) if getattr(features, "is_cuda", False) else "cpu"
+        )
     with reraise(KernelError, ArgumentError):
-        backend = load_kernels(choose_kernels(kernels, getattr(features, "is_cuda", False)))
+        backend = load_kernels(name)
         return backend.select(features, relevance, Params(k, events, alpha, delta, window)).indices

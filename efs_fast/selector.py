@@ -11,19 +11,19 @@ from pathlib import Path
 from threading import Lock
 from typing import Self
 
-import av
-
 from efs_fast.cache import cache_root
 from efs_fast.cache.index_format import FORMAT_VERSION
 from efs_fast.cache.indexes import Indexes
 from efs_fast.cache.lru import Lru
-from efs_fast.config import CACHE_GB, Config, gigabytes
+from efs_fast.config import CACHE_GB, Config, check_flags, choose_models, gigabytes
+from efs_fast.devices import choose_device
 from efs_fast.errors import ArgumentError
 from efs_fast.index import VideoIndex
 from efs_fast.pipeline import Pipeline
 from efs_fast.query import check_query
 from efs_fast.selection import Selection
 from efs_fast.timing import Timings
+from efs_fast.video import cpu_decoder
 from efs_fast.video.fetch import VideoFile, fetch_frames
 from efs_fast.video.picture import Pixels
 from efs_fast.video.plan import sampling_rate
@@ -67,18 +67,28 @@ class Selector:
             raise ArgumentError(f"batch_size must be a whole number, at least 1; got {batch_size!r}")
         disk_bytes = gigabytes("cache_gb", cache_gb) if cache else None
         resident_bytes = gigabytes("resident_gb", resident_gb)
-        models = [None if model is None else os.fspath(model) for model in (structure_model, relevance_model)]
-        self.config = Config.resolve(preset, device, decoder, engine, kernels, precision, *models)
-        took_lite = preset == "auto" and self.config.device == "cpu" and None in models
+        check_flags(preset, decoder, engine, kernels, precision)
+        device = choose_device(device)
+        structure, relevance = (
+            None if m is None else os.fspath(m) for m in (structure_model, relevance_model)
+        )
+        name, *models = choose_models(preset, structure, relevance, device)
+        took_lite = preset == "auto" and device == "cpu" and None in (structure, relevance)
         self._warnings = [_TOOK_LITE] if took_lite else []
         if took_lite:
             logger.warning(_TOOK_LITE)
 
         self._root = cache_root(cache_dir)
-        self._pipeline = Pipeline(self.config, self._root, batch_size, progress)
+        asked = Config(name, device, decoder, engine, kernels, precision, *models)
+        self._pipeline = Pipeline(asked, self._root, batch_size, progress)
         self._indexes = Indexes(self._root, self._pipeline.device, disk_bytes, resident_bytes)
         self._recent_frames: Lru[Pixels] = Lru(_FRAME_CACHE_BYTES)
         self._indexing = Lock()
+
+    @property
+    def config(self) -> Config:
+        """The first choices. A result's own `config` says what did the work."""
+        return self._pipeline.config
 
     def select(
         self,
@@ -103,8 +113,7 @@ class Selector:
 
     def warm_up(self) -> None:
         """Loads every model now, building what has to be built, so that no later call does."""
-        self._pipeline.load_vision()
-        self._pipeline.load_head()
+        self._pipeline.warm_up()
 
     def close(self) -> None:
         """Waits until new indexes are on disk, and frees the resident ones."""
@@ -127,7 +136,11 @@ class Selector:
                 if (signals := self._indexes.get(key)) is None:
                     signals, cached = self._pipeline.signals(file.path, rate, timings), False
                     file.check_unchanged()
-                    about = {"video": str(file.path), "fps": float(rate), "config": asdict(self.config)}
+                    about = {
+                        "video": str(file.path),
+                        "fps": float(rate),
+                        "config": asdict(self._pipeline.config_for(signals)),
+                    }
                     self._indexes.put(key, signals, about)
         return VideoIndex(
             video=name,
@@ -137,7 +150,7 @@ class Selector:
             warnings=self._warnings + signals.warnings,
             signals=signals,
             _pipeline=self._pipeline,
-            _fetch=partial(fetch_frames, file, signals.timeline, self._pipeline.decoder, self._recent_frames),
+            _fetch=partial(fetch_frames, file, signals.timeline, self._recent_frames),
             _saved=partial(self._indexes.wait_until_saved, key),
         )
 
@@ -146,9 +159,9 @@ class Selector:
         pipeline = self._pipeline
         parts = [
             (FORMAT_VERSION, _SIGNALS_VERSION),
-            (file.digest, str(rate)),
-            (self.config.decoder, av.__version__, av.library_versions),
+            (file.digest, str(rate), cpu_decoder.identity("cpu")),  # which also makes the plan
+            pipeline.decoders.identities,
             (pipeline.structure.checkpoint.key, pipeline.relevance.checkpoint.key),
-            pipeline.runtime.identity,
+            pipeline.runtime.identities,
         ]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

@@ -1,24 +1,79 @@
 import os
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import torch
 
-import checkpoints
 import videos
+from efs_bench import checkpoints
 from efs_fast import Selector
+
+if not torch.cuda.is_available():
+    os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
+
+
+def installed(module):
+    parent = module.rpartition(".")[0]
+    return (not parent or installed(parent)) and find_spec(module) is not None
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         # A job that is meant to test a GPU must not pass by skipping.
         (pytest.fail if os.environ.get("EFS_REQUIRE_CUDA") else pytest.skip)("no CUDA device")
+    for marker in item.iter_markers("needs"):
+        if not any(map(installed, marker.args)):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{marker.args[0]} is not installed")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(
+    params=[
+        ("torch", "cpu"),
+        pytest.param(("onnx", "cpu"), marks=pytest.mark.needs("onnxruntime")),
+        pytest.param(("torch", "cuda"), marks=pytest.mark.cuda),
+        pytest.param(("onnx", "cuda"), marks=[pytest.mark.cuda, pytest.mark.needs("onnxruntime")]),
+        pytest.param(("tensorrt", "cuda"), marks=[pytest.mark.cuda, pytest.mark.needs("tensorrt")]),
+    ],
+    ids="-".join,
+)
+def backend(request):
+    """Each engine on each device that it runs on, as arguments of `Selector`."""
+    return dict(zip(("engine", "device"), request.param, strict=True))
+
+
+@pytest.fixture(
+    params=[
+        "numba",
+        "torch",
+        "reference",
+        pytest.param(
+            "cuda", marks=[pytest.mark.needs("numba_cuda"), *[pytest.mark.cuda] * torch.cuda.is_available()]
+        ),
+    ]
+)
+def kernels(request):
+    """Without a GPU, the CUDA kernels run in numba's simulator."""
+    return request.param
+
+
+@pytest.fixture
+def replace_run(monkeypatch):
+    """Puts `change(run, *inputs)` in place of a runner's loaded engine."""
+
+    def patch(runner, change):
+        loaded = runner.load()
+        monkeypatch.setattr(runner, "loaded", replace(loaded, run=partial(change, loaded.run)))
+
+    return patch
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-import checkpoints
 import videos
+from efs_bench import checkpoints
 from efs_fast import ModelError, VideoError
 from efs_fast.cache import digests, index_format, indexes
 from efs_fast.cache.index_store import IndexStore
@@ -70,16 +70,15 @@ def test_a_video_changed_under_the_same_name_size_and_date_is_indexed_again(make
     assert not selector.index(video).cached
 
 
-def test_a_video_that_changes_while_it_is_indexed_is_not_cached(make_selector, video, store, monkeypatch):
+def test_a_video_that_changes_while_it_is_indexed_is_not_cached(make_selector, video, store, replace_run):
     selector = make_selector()
-    vision = selector._pipeline.structure.vision.load()
 
-    def append_then_run(pixels):
+    def append_then_run(vision, pixels):
         with video.open("ab") as file:
             file.write(bytes(8))
         return vision(pixels)
 
-    monkeypatch.setattr(selector._pipeline.structure.vision, "_run", append_then_run)
+    replace_run(selector._pipeline.structure.vision, append_then_run)
     with pytest.raises(VideoError, match="has changed"):
         selector.index(video)
     selector.close()

@@ -17,7 +17,7 @@ from efs_fast.cli.output import clock
 @pytest.fixture
 def efs(tiny):
     def run(*arguments, status=0, app=app):
-        if arguments[0] in ("select", "index", "questions", "agreement"):
+        if arguments[0] in ("select", "index", "build", "questions", "agreement"):
             models = [
                 "--structure-model",
                 tiny["dinov2"],
@@ -118,6 +118,33 @@ def test_index_fails_if_it_cannot_be_kept(efs, video):
     assert "could not keep" in efs("index", video, "--cache-gb", 0, status=1).stderr
 
 
+def test_index_checks_the_cache_folder_first(efs, video):
+    (line,) = efs("index", video, "--cache-dir", video, status=1).stderr.splitlines()
+    assert "cannot keep the index" in line
+
+
+def test_after_build_nothing_is_built(efs, video):
+    flags = ["--precision", "fp16"]
+    built = efs("build", "--json", *flags)
+    assert [(row["engine"], row["precision"]) for row in json.loads(built.stdout)] == [("torch", "fp16")] * 3
+    assert built.stderr.count("Building") == 3
+    assert "Building" not in efs("select", video, "a cat", *flags).stderr
+
+
+def test_doctor_lists_every_back_end_with_a_reason_for_each_that_cannot_run(efs, monkeypatch):
+    monkeypatch.setitem(sys.modules, "nvidia.dali", None)
+    rows = {
+        (row["kind"], row["name"]): row
+        for row in json.loads(efs("doctor", "--json", "--device", "cpu").stdout)
+    }
+    assert len(rows) == 12
+    assert all(rows[key]["usable"] for key in [("decoder", "cpu"), ("engine", "torch"), ("kernels", "numba")])
+    assert not rows["engine", "tensorrt"]["usable"] and not rows["decoder", "nvdec"]["usable"]
+    assert 'pip install ".[gpu]"' in rows["decoder", "dali"]["detail"]
+    assert all(row["detail"] for row in rows.values() if not row["usable"])
+    assert "tensorrt" in efs("doctor").stdout and efs("--version").stdout.startswith("efs-fast 0.")
+
+
 def test_bad_input_gets_one_line(efs, video, tmp_path):
     for arguments, status, message in [
         ([tmp_path / "missing.mp4", "a cat"], 1, "No such file"),
@@ -136,7 +163,15 @@ def test_bad_input_gets_one_line(efs, video, tmp_path):
 
 
 def test_the_base_install_is_enough(efs, tiny, video):
-    extras = ["torchvision", "onnx", "onnxruntime", "onnxscript"]
+    extras = [
+        "torchvision",
+        "tensorrt_rtx",
+        "PyNvVideoCodec",
+        "nvidia.dali",
+        "onnx",
+        "onnxruntime",
+        "onnxscript",
+    ]
     program = f"import sys; sys.modules.update(dict.fromkeys({extras})); import efs_fast.__main__"
     arguments = ["select", video, "a cat", "--json", "--no-cache"]
     models = ["--structure-model", tiny["dinov2"], "--relevance-model", tiny["siglip"], "--device", "cpu"]

@@ -9,11 +9,13 @@ import pytest
 import torch
 from torch import nn
 
-from efs_engines import ENGINES, EngineError, SelfCheckError, onnx_engine, torch_engine
+import efs_engines
+from efs_engines import EngineError, SelfCheckError, onnx_engine, torch_engine
 from efs_engines.build_cache import BuildCache
 from efs_engines.cuda_graphs import padded_batch
-from efs_engines.graph import Graph
-from efs_engines.runtime import Runner, Runtime
+from efs_engines.graph import Axis, Graph
+from efs_engines.runner import Runner
+from efs_engines.runtime import Runtime
 
 
 class Affine(nn.Module):
@@ -25,7 +27,9 @@ class Affine(nn.Module):
         return (x.to(self.weight.dtype) @ self.weight).float()
 
 
-GRAPH = Graph("affine", "v1", Affine, {"x": "batch"}, lambda: [(torch.rand(3, 8),), (torch.rand(1, 8),)])
+GRAPH = Graph(
+    "affine", "v1", Affine, {"x": Axis("batch", 4, 64)}, lambda: [(torch.rand(3, 8),), (torch.rand(1, 8),)]
+)
 
 
 @pytest.fixture
@@ -37,14 +41,13 @@ def runtime(cache, engine="onnx", precision="fp32", device="cpu"):
     return Runtime(engine, torch.device("cuda:0" if device == "cuda" else device), precision, cache)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_results_are_right_at_any_batch_size_and_from_any_thread(engine, device, cache):
-    runner = Runner(runtime(cache, engine, device=device), GRAPH)
+def test_results_are_right_at_any_batch_size_and_from_any_thread(backend, cache):
+    runner = Runner(runtime(cache, **backend), GRAPH)
     inputs = [torch.rand(8, rows).T for rows in (1, 5, 3, 70, 5, 17) * 4]
     with ThreadPoolExecutor(4) as pool:
         outputs = list(pool.map(runner, inputs))
     for x, y in zip(inputs, outputs, strict=True):
-        assert y.device.type == device
+        assert y.device.type == backend["device"]
         assert torch.allclose(y.cpu(), Affine()(x), atol=1e-5)
 
 
@@ -98,7 +101,7 @@ def test_a_wrong_engine_is_caught_and_not_cached(output, fault, message, cache, 
     assert [path for path in cache.root.iterdir() if path.is_dir()] == []
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ["torch", "onnx"])
 def test_a_graph_too_coarse_in_fp16_is_widened_only_if_it_may_be(engine, cache):
     graph = replace(GRAPH, load=lambda: Affine(2000), output="logits")
     with pytest.raises(SelfCheckError):
@@ -109,12 +112,73 @@ def test_a_graph_too_coarse_in_fp16_is_widened_only_if_it_may_be(engine, cache):
         assert torch.allclose(
             Runner(half, replace(graph, load=load, may_widen=True))(x), Affine(2000)(x), atol=0.01
         )
-        assert half.widened == ["affine"]
+        assert half.load(replace(graph, load=load)).warnings == [
+            "affine runs in fp32: fp16 failed its self-check"
+        ]
+
+
+def test_auto_reports_a_wrong_engine_takes_the_next_and_remembers(cache, monkeypatch):
+    monkeypatch.setitem(efs_engines.runtime._AUTO, "cpu", ["tensorrt", "onnx", "torch"])
+    real, builds = onnx_engine.build, []
+
+    def wrong(graph, *arguments):
+        builds.append(1)
+        real(replace(graph, load=lambda: Affine(-1)), *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(onnx_engine, "build", wrong)
+        for _ in range(2):
+            loaded = runtime(cache, "auto").load(GRAPH)
+            assert loaded.engine == "torch" and "onnx failed on affine: its self-check" in loaded.warnings[0]
+    assert builds == [1]
+    runtime(cache, "onnx").load(GRAPH)
+    loaded = runtime(cache, "auto").load(GRAPH)
+    assert (loaded.engine, loaded.warnings) == ("onnx", [])
+
+
+def test_out_of_memory_frees_memory_and_then_halves_the_batch(cache, replace_run):
+    sizes, spare, room = [], [True], 5
+
+    def limited(run, x):
+        sizes.append(len(x))
+        if len(x) > room:
+            raise torch.OutOfMemoryError
+        return run(x)
+
+    runner = Runner(
+        Runtime("torch", torch.device("cpu"), "fp32", cache, free_memory=lambda: spare and spare.pop()), GRAPH
+    )
+    replace_run(runner, limited)
+    x = torch.rand(16, 8)
+    assert torch.allclose(runner(x), Affine()(x), atol=1e-6)
+    runner(x[:6])
+    assert sizes == [16, 16, 8, 4, 4, 4, 4, 4, 2]
+    room = 0
+    with pytest.raises(EngineError, match="too little free memory for affine"):
+        runner(x)
+
+
+class Greedy(Affine):
+    def forward(self, x):
+        return super().forward(x) + 0 * x[:, :1].repeat(1, 1 << 23).sum(1, keepdim=True)  # 32 MB a row
+
+
+@pytest.mark.cuda
+def test_a_full_gpu_means_smaller_batches(cache):
+    runner, x = Runner(runtime(cache, "torch", device="cuda"), replace(GRAPH, load=Greedy)), torch.rand(64, 8)
+    runner.load()
+    allowed = torch.cuda.memory_reserved(0) + 1e9
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info(0)[1], 0)
+    try:
+        assert torch.allclose(runner(x).cpu(), Affine()(x), atol=1e-5)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0, 0)
+    assert runner._most_rows < 64
 
 
 def test_a_missing_library_is_named_with_its_remedy(cache, monkeypatch):
     monkeypatch.setattr(onnx_engine, "find_spec", lambda name: name != "onnxruntime")
-    with pytest.raises(EngineError, match=r"needs onnxruntime; .*\[onnx\]"):
+    with pytest.raises(EngineError, match=r"needs onnxruntime; pip install"):
         runtime(cache)
 
 

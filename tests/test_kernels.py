@@ -1,13 +1,15 @@
+import os
+import subprocess
+import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from efs_kernels import KERNELS, KernelError, Params, load_kernels, reference
-
-every_kernel = pytest.mark.parametrize("name", KERNELS)
+from efs_kernels import KernelError, Params, Picks, choose_kernels, load_kernels, reference
 
 
 def at(*degrees):
@@ -53,52 +55,47 @@ def test_thresholds_count_anchors_and_use_the_population_deviation():
     assert reference.thresholds(at(0, 0, 90, 90), [0], 3) == (0, 1)
 
 
-@every_kernel
-def test_three_scenes_get_their_most_relevant_frames(name):
-    picks = run(name, at(0, 0, 0, 90, 90, 90, 180, 180, 180), [1, 3, 2, 5, 5, 4, 0, 0, 1], k=3)
+def test_three_scenes_get_their_most_relevant_frames(kernels):
+    picks = run(kernels, at(0, 0, 0, 90, 90, 90, 180, 180, 180), [1, 3, 2, 5, 5, 4, 0, 0, 1], k=3)
     assert (picks.event_starts, picks.indices) == ([0, 3, 6], [1, 3, 8])
     assert picks.roles == ["anchor"] * 3
 
 
-@every_kernel
-def test_a_merged_mean_is_over_all_its_frames(name):
+def test_a_merged_mean_is_over_all_its_frames(kernels):
     # 0 (nine frames) and 20 (three) merge first, to 5 degrees: 35 from -30, nearer than 20 + 18 = 38
     # between the last two. The mean of their means, 10 degrees, would be 40 away.
     f = at(*[-30] * 3, *[0] * 9, *[20] * 3, *[120] * 3, *[158] * 3)
-    assert run(name, f, np.zeros(21), k=4).event_starts == [0, 3, 15, 18]
-    assert run(name, f, np.zeros(21), k=3).event_starts == [0, 15, 18]
+    assert run(kernels, f, np.zeros(21), k=4).event_starts == [0, 3, 15, 18]
+    assert run(kernels, f, np.zeros(21), k=3).event_starts == [0, 15, 18]
 
 
-@every_kernel
-def test_equally_alike_pairs_merge_from_the_left(name):
+def test_equally_alike_pairs_merge_from_the_left(kernels):
     f = at(*[0] * 3, *[40] * 3, *[79.9999] * 3)
-    assert run(name, f, np.zeros(9), k=9, events=2).event_starts == [0, 6]
+    assert run(kernels, f, np.zeros(9), k=9, events=2).event_starts == [0, 6]
 
 
-@every_kernel
-def test_refinement_prefers_new_content_then_relaxes(name):
+def test_refinement_prefers_new_content_then_relaxes(kernels):
     # Cosines to the anchor: 1, .985, .5, .342, 0, so strict = .373 and loose = .758.
     # At .373, 70 degrees is the most relevant that is far enough. The rest are within 20 degrees
     # of a pick (cosine .940), past loose: 90 gets in at .958. At 1, 10 beats 60 on relevance.
     f, r = at(0, 10, 60, 70, 90), [5, 4, 3, 2, 1]
-    assert run(name, f, r, k=2, events=1).indices == [0, 3]
-    assert run(name, f, r, k=3, events=1).indices == [0, 3, 4]
-    picks = run(name, f, r, k=4, events=1)
+    assert run(kernels, f, r, k=2, events=1).indices == [0, 3]
+    assert run(kernels, f, r, k=3, events=1).indices == [0, 3, 4]
+    picks = run(kernels, f, r, k=4, events=1)
     assert (picks.indices, picks.roles) == ([0, 1, 3, 4], ["anchor", "refined", "refined", "refined"])
 
 
-@every_kernel
-def test_a_constant_video_is_filled_by_distance(name):
+def test_a_constant_video_is_filled_by_distance(kernels):
     # Anchor 0, then 9, then 4 (tied with 5), then 2 (tied with 6 and 7).
-    picks = run(name, np.ones((10, 4)), np.zeros(10), k=4)
+    picks = run(kernels, np.ones((10, 4)), np.zeros(10), k=4)
     assert (picks.indices, picks.roles) == ([0, 2, 4, 9], ["anchor", "fill", "fill", "fill"])
 
 
 # Every implementation against the reference
 
 
-def video(kind, rng):
-    n, width = int(rng.integers(2, 140)), int(rng.choice([2, 7, 48]))
+def video(kind, rng, longest):
+    n, width = int(rng.integers(2, longest)), int(rng.choice([2, 7, 48]))
     if kind == "single":
         n = 1
     scenes = rng.normal(size=(n, width)) + rng.choice([0, 2])
@@ -123,24 +120,77 @@ def video(kind, rng):
 
 
 @pytest.mark.parametrize("kind", ["scenes", "drift", "runs", "constant", "single"])
-def test_kernels_make_the_reference_picks(kind, device):
-    for seed in range(120):
-        features, relevance, params = video(kind, np.random.default_rng(seed))
+def test_kernels_make_the_reference_picks(kind, kernels):
+    simulated = kernels == "cuda" and not torch.cuda.is_available()
+    for seed in range(12 if simulated else 1 if kernels == "reference" else 120):
+        features, relevance, params = video(kind, np.random.default_rng(seed), 30 if simulated else 140)
         expected = run("reference", features, relevance, **params)
         assert len(set(expected.indices)) == min(params["k"], len(features))
-        tensors = torch.tensor(features, device=device), torch.tensor(relevance, device=device)
-        for name in KERNELS.keys() - {"reference"}:
-            assert run(name, features, relevance, **params) == expected, (name, seed)
-            assert run(name, *tensors, **params) == expected, (name, seed)
+        signals = (features, relevance) if seed % 2 else (torch.tensor(features), torch.tensor(relevance))
+        assert run(kernels, *signals, **params) == expected, seed
 
 
-@every_kernel
-def test_signals_are_left_as_they_were(name):
+@pytest.mark.cuda
+@pytest.mark.parametrize("kind", ["scenes", "drift", "runs", "constant", "single"])
+def test_kernels_make_the_same_picks_from_a_gpu(kind, kernels):
+    for seed in range(4 if kernels == "reference" else 60):
+        features, relevance, params = video(kind, np.random.default_rng(seed), 140 if seed < 50 else 5000)
+        tensors = torch.tensor(features, device="cuda"), torch.tensor(relevance, device="cuda")
+        assert run(kernels, *tensors, **params) == run("numba", features, relevance, **params), seed
+
+
+_COMPILE = """
+from cuda.bindings import nvjitlink
+from numba import cuda, float64, int64
+from efs_kernels import cuda_kernels as k
+# numba asks the current device which architecture to compile device functions for.
+cuda.dispatcher.get_current_device = lambda: type("Card", (), {"compute_capability": (8, 0)})
+F, F2, I = float64[::1], float64[:, ::1], int64[::1]
+for kernel, signature in [
+    (k.curve, (F2, int64, F, F)),
+    (k.cut, (F, F, I, I)),
+    (k.sum_events, (F2, I, I, F2)),
+    (k.merge, (F2, F, F, I, I, I, F, int64, I)),
+    (k.meet_anchors, (F2, int64, I, F)),
+    (k.refine, (F2, F, F, I, int64, float64, float64, I)),
+]:
+    for major in (8, 9):
+        ptx = cuda.compile_ptx(kernel.py_func, signature, cc=(major, 0))[0].encode()
+        linker = nvjitlink.create(2, [f"-arch=sm_{major}0", "-maxrregcount=64"])
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, ptx, len(ptx), "kernel")
+        nvjitlink.complete(linker)
+        print(nvjitlink.get_linked_cubin_size(linker))
+"""
+
+
+@pytest.mark.needs("numba_cuda")
+def test_the_cuda_kernels_compile_for_a100_and_h100():
+    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "0"}
+    sizes = subprocess.check_output([sys.executable, "-c", _COMPILE], env=environment).split()
+    assert len(sizes) == 12 and min(map(int, sizes)) > 1000
+
+
+@pytest.mark.needs("numba_cuda")
+@pytest.mark.parametrize("fault", ["numpy", "picks"])
+def test_auto_takes_torch_if_the_cuda_kernels_fail(fault, monkeypatch):
+    monkeypatch.setattr(torch, "tensor", partial(lambda real, x, device=None, **_: real(x), torch.tensor))
+    if fault == "numpy":
+        monkeypatch.setattr(np, "__version__", "2.5.1")
+    else:
+        monkeypatch.setattr(load_kernels("cuda"), "select", lambda *_: Picks([0], ["anchor"], [0]))
+    message = {"numpy": "does not work with NumPy 2.5.1", "picks": "picks differ"}[fault]
+    name, warning = choose_kernels.__wrapped__("auto", "cuda:0")
+    assert name == "torch" and message in warning
+    with pytest.raises(KernelError, match=message):
+        choose_kernels.__wrapped__("cuda", "cuda:0")
+
+
+def test_signals_are_left_as_they_were(kernels):
     features, relevance = torch.rand(20, 4, dtype=torch.float64), torch.rand(20, dtype=torch.float64)
     before = features.clone(), relevance.clone()
     array = features.numpy()
-    run(name, features, relevance, k=4)
-    run(name, array, relevance.numpy(), k=4)
+    run(kernels, features, relevance, k=4)
+    run(kernels, array, relevance.numpy(), k=4)
     assert torch.equal(features, before[0]) and torch.equal(relevance, before[1])
     assert array.flags.writeable
 
@@ -183,7 +233,6 @@ def test_numba_kernels_need_less_memory_than_the_features():
     assert 0 < peak < features.nbytes
 
 
-@every_kernel
 @pytest.mark.parametrize(
     ("features", "relevance", "message"),
     [
@@ -198,9 +247,9 @@ def test_numba_kernels_need_less_memory_than_the_features():
         ([[1, 2], [3]], [0, 1], "real numbers"),
     ],
 )
-def test_bad_signals_are_refused(name, features, relevance, message):
+def test_bad_signals_are_refused(kernels, features, relevance, message):
     with pytest.raises(KernelError, match=message):
-        run(name, features, relevance)
+        run(kernels, features, relevance)
 
 
 @pytest.mark.parametrize(

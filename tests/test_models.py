@@ -10,12 +10,11 @@ import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-import checkpoints
-from efs_bench import stock
+from efs_bench import checkpoints, stock
 from efs_bench.agreement import measure_agreement
-from efs_engines import ENGINES, PRECISIONS
+from efs_engines import PRECISIONS
 from efs_fast import ArgumentError, BackendError, ModelError, sample_frames
-from efs_fast.models.pixels import resize_in_float
+from efs_fast.models.resize import resize_by_products, resize_bytes
 
 QUESTIONS = ["Where is the CAT?", "a rocket, on its launch pad at dusk", "x"]
 MIN_COSINE = {"fp32": 0.9999, "fp16": 0.9995}
@@ -28,11 +27,8 @@ def assert_agrees(found, precision):
 
 @pytest.mark.parametrize("relevance", ["siglip", "blip2"])
 @pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.parametrize("engine", ENGINES)
-def test_every_engine_agrees_with_transformers(
-    engine, precision, relevance, device, make_selector, tiny, example
-):
-    options = {"engine": engine, "precision": precision, "device": device}
+def test_every_engine_agrees_with_transformers(backend, precision, relevance, make_selector, tiny, example):
+    options = backend | {"precision": precision}
     found = measure_agreement(
         make_selector(relevance_model=tiny[relevance], **options), example, QUESTIONS, 8
     )
@@ -41,10 +37,9 @@ def test_every_engine_agrees_with_transformers(
     assert found.same_picks >= 0.95
 
 
-def test_the_self_check_covers_the_vit_and_the_q_former_together(make_selector, tiny, monkeypatch):
+def test_the_self_check_covers_the_vit_and_the_q_former_together(make_selector, tiny, replace_run):
     pipeline = make_selector(relevance_model=tiny["blip2"], precision="fp16")._pipeline
-    vision = pipeline.relevance.vision.load()
-    monkeypatch.setattr(pipeline.relevance.vision, "_run", lambda pixels: vision(pixels).roll(1, 0))
+    replace_run(pipeline.relevance.vision, lambda run, pixels: run(pixels).roll(1, 0))
     with pytest.raises(BackendError, match="logits are off"):
         pipeline.load_head()
 
@@ -130,16 +125,18 @@ def test_pixels_match_the_stock_processor(name, shape, device, make_selector, ti
     expected = processor(images=image, do_rescale=False, do_normalize=False, return_tensors="pt").pixel_values
     ours = spec.resize(torch.tensor(np.array(image), device=device)[None]).cpu()
     error = (ours.permute(0, 3, 1, 2).float() - expected).abs()
-    assert error.max() <= {"cpu": 0, "cuda": 2}[device] and error.mean() < 0.05
+    assert error.max() <= {"cpu": 0, "cuda": 1}[device] and error.mean() < 0.001
 
 
+@pytest.mark.parametrize("shape", [(720, 1280), (1920, 1080), (256, 455), (90, 160)])
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
-def test_the_gpu_resize_matches_pillow_on_the_cpu(mode):
-    pixels = np.random.default_rng(0).choice(np.uint8([0, 255]), (90, 160, 3)).repeat(4, 0).repeat(4, 1)
-    expected = np.array(Image.fromarray(pixels).resize((224, 224), Image.Resampling[mode.upper()]))
-    ours = resize_in_float(torch.tensor(pixels).permute(2, 0, 1)[None], 224, 224, mode)
-    error = np.abs(ours[0].permute(1, 2, 0).numpy().astype(int) - expected)
-    assert error.max() <= 2 and error.mean() < 0.01
+def test_the_gpu_resize_rounds_as_the_cpu_resize_does(mode, shape, device):
+    frames = torch.randint(
+        0, 256, (2, *shape, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
+    )
+    how = (256, 455), mode, slice(16, 240), slice(115, 339)
+    error = (resize_by_products(frames.to(device), *how).cpu().int() - resize_bytes(frames, *how)).abs()
+    assert error.max() <= 1 and error.float().mean() < 1e-4
 
 
 def drop_a_weight(folder):

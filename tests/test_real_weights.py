@@ -7,7 +7,6 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 
 from efs_bench.agreement import measure_agreement
-from efs_engines import ENGINES
 from efs_fast import ModelError, Selector
 
 pytestmark = pytest.mark.weights
@@ -21,9 +20,8 @@ SCENES = {
 }
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_lite_finds_each_scene_and_agrees_with_transformers(engine, device, example):
-    with Selector(preset="lite", engine=engine, device=device) as selector:
+def test_lite_finds_each_scene_and_agrees_with_transformers(backend, example):
+    with Selector(preset="lite", **backend) as selector:
         for question, (start, end) in SCENES.items():
             best = max(selector.select(example, question, k=4).frames, key=lambda frame: frame.relevance)
             assert start <= best.seconds < end, question
@@ -31,7 +29,10 @@ def test_lite_finds_each_scene_and_agrees_with_transformers(engine, device, exam
         assert [event.start_seconds for event in events] == [0, 6, 11, 17, 20, 25]
 
         found = measure_agreement(selector, example, list(SCENES), k=8)
-    assert min(found.structure_cosine, found.relevance_cosine) >= {"cpu": 0.9999, "cuda": 0.9995}[device]
+    assert (
+        min(found.structure_cosine, found.relevance_cosine)
+        >= {"cpu": 0.9999, "cuda": 0.9995}[backend["device"]]
+    )
     assert found.same_picks >= 0.95
 
 
@@ -55,4 +56,4 @@ def test_blip2_gives_the_published_probability(device, tiny):
     pieces = model.tokens("A woman and her dog sitting in a beach")
     assert pieces[0].tolist() == [101, 1037, 2450, 1998, 2014, 3899, 3564, 1999, 1037, 3509, 102]
     embeddings = model.vision(model.pixels.resize(torch.from_numpy(np.array(picture))[None]).contiguous())
-    assert model.shown(model.score(embeddings, pieces, 1)).item() == pytest.approx(0.9762, abs=1e-3)
+    assert model.shown(model.score(embeddings, pieces)).item() == pytest.approx(0.9762, abs=1e-3)

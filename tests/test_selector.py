@@ -9,10 +9,9 @@ import torch
 
 import efs_fast
 import videos
-from efs_fast import ArgumentError, BackendError, VideoError, sample_frames, select_from_signals
-from efs_fast.config import Config
+from efs_fast import ArgumentError, BackendError, VideoError, sample_frames, select_from_signals, signals
+from efs_fast.config import choose_models
 from efs_fast.video import cpu_decoder
-from efs_kernels import KERNELS
 
 
 def forbid(monkeypatch, selector):
@@ -48,7 +47,6 @@ def test_the_result_has_the_documented_shape(make_selector, video):
         )
 
 
-@pytest.mark.parametrize("kernels", KERNELS)
 def test_picks_are_those_of_the_signals(kernels, device, make_selector, video):
     selector = make_selector(kernels=kernels, device=device)
     index, params = selector.index(video, fps=5), {"events": 2, "alpha": 0.1, "delta": 0.2, "window": 5}
@@ -113,11 +111,11 @@ def test_a_further_question_decodes_nothing_and_runs_no_vision_model(
     assert (again.frames, again.events) == (first.frames, first.events)
 
 
-def test_decoding_runs_ahead_of_the_models_but_not_far(make_selector, tmp_path, monkeypatch):
+def test_decoding_runs_ahead_of_the_models_but_not_far(make_selector, tmp_path, monkeypatch, replace_run):
     path, selector = videos.write(tmp_path / "long.mp4", 400), make_selector(batch_size=2)
     monkeypatch.setattr(cpu_decoder, "usable_cores", lambda: 2)
     decoded, ahead, went_on = [], [], threading.Event()
-    convert, vision = cpu_decoder.Converter.__call__, selector._pipeline.structure.vision.load()
+    convert = cpu_decoder.Converter.__call__
 
     def count(self, frame):
         decoded.append(frame.pts)
@@ -125,20 +123,20 @@ def test_decoding_runs_ahead_of_the_models_but_not_far(make_selector, tmp_path, 
             went_on.set()
         return convert(self, frame)
 
-    def model(pixels):
+    def model(vision, pixels):
         assert went_on.wait(30)
         ahead.append(len(decoded) - 2 * len(ahead))
         return vision(pixels)
 
     monkeypatch.setattr(cpu_decoder.Converter, "__call__", count)
-    monkeypatch.setattr(selector._pipeline.structure.vision, "_run", model)
+    replace_run(selector._pipeline.structure.vision, model)
     assert selector.index(path, fps=20).candidates == 400
     assert max(ahead) <= 2 * (25 + 16 + 4) + 4 * 2  # per decoder a range, slack and held frames; batches
 
 
-def test_a_failing_model_stops_the_decoders(make_selector, video, monkeypatch):
+def test_a_failing_model_stops_the_decoders(make_selector, video, replace_run):
     selector = make_selector(batch_size=1)
-    monkeypatch.setattr(selector._pipeline.relevance.vision, "_run", lambda _: 1 / 0)
+    replace_run(selector._pipeline.relevance.vision, lambda *_: 1 / 0)
     before = set(threading.enumerate())
     with pytest.raises(ZeroDivisionError):
         selector.index(video, fps=10)
@@ -174,18 +172,50 @@ def test_a_short_video_gives_every_candidate(make_selector, tmp_path):
     assert len(selection.images()) == 1
 
 
-def test_auto_follows_the_hardware(monkeypatch):
-    def chosen(*models):
-        config = Config.resolve(*["auto"] * 6, *models)
-        return config.preset, config.device, config.kernels, config.precision
+def test_the_preset_follows_the_hardware():
+    assert choose_models("auto", None, None, "cpu")[0] == "lite"
+    assert choose_models("auto", None, None, "cuda:0")[0] == "paper"
+    assert choose_models("lite", "mine", None, "cuda:0") == (
+        "custom",
+        "mine",
+        "google/siglip2-base-patch16-224",
+    )
 
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert chosen(None, None) == ("lite", "cpu", "numba", "fp32")
-    assert chosen("facebook/dinov2-base", None)[0] == "custom"
-    with pytest.raises(BackendError, match="cuda:1 cannot be used"):
-        efs_fast.Selector(device="cuda:1")
-    monkeypatch.setattr("efs_fast.config._choose_device", lambda _: "cuda:0")
-    assert chosen(None, None) == ("paper", "cuda:0", "torch", "fp16")
+
+def test_a_gpu_that_is_not_there_is_an_error(make_selector):
+    with pytest.raises(BackendError, match="cuda:99"):
+        make_selector(device="cuda:99")
+
+
+@pytest.mark.cuda
+def test_auto_on_a_gpu_gives_the_cpus_signals_without_a_warning(make_selector, tiny, example):
+    gpu, cpu = (make_selector(device=d, relevance_model=tiny["blip2"]) for d in ("cuda", "cpu"))
+    ours, right = gpu.index(example), cpu.index(example)
+    selection = ours.select("a cat")
+    assert (selection.config.precision, selection.warnings) == ("fp16", [])
+    assert ours.signals.features.is_cuda and ours.signals.embeddings.is_cuda
+    assert torch.cosine_similarity(ours.signals.features.cpu(), right.signals.features).min() >= 0.9995
+    assert ours.wait_until_saved()
+    stored = make_selector(device="cuda", relevance_model=tiny["blip2"]).select(example, "a cat")
+    assert stored.cached and stored.frames == selection.frames
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("relevance", ["siglip", "blip2"])
+def test_an_index_that_spills_to_the_host_gives_the_same_answer(relevance, make_selector, tiny, video):
+    index = make_selector(device="cuda", engine="torch", relevance_model=tiny[relevance]).index(video)
+    before = [frame.candidate for frame in index.select("a cat", 4).frames]
+    while signals.spill(index.signals.features.device):
+        pass
+    assert not index.signals.embeddings.is_cuda
+    assert [frame.candidate for frame in index.select("a cat", 4).frames] == before
+
+
+def test_a_nine_hour_index_stays_off_a_24_gb_card(monkeypatch):
+    for name, value in [("mem_get_info", (19e9, 24e9)), ("memory_reserved", 4e9), ("memory_allocated", 3e9)]:
+        monkeypatch.setattr(torch.cuda, name, lambda _, value=value: value)
+    hour = 3600 * 257 * 1408 * 2
+    assert [signals._home(hours * hour, torch.device("cuda")).type for hours in (1, 9)] == ["cuda", "cpu"]
 
 
 @pytest.mark.parametrize("name", ["preset", "device", "decoder", "engine", "kernels", "precision"])

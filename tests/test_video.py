@@ -17,28 +17,7 @@ from efs_fast.video.container import open_video
 from efs_fast.video.job import Job
 from efs_fast.video.plan import Plan, plan_samples
 from efs_fast.video.timeline import read_timeline
-from videos import X264, decode_all, number, remux, write
-
-OPEN_GOP = "keyint=21:min-keyint=21:scenecut=0:bframes=6:b-adapt=0:open-gop=1"
-X265 = "log-level=error:pools=1:frame-threads=1:"
-STREAMS = {
-    "h264.mp4": ("libx264", {"x264-params": X264}),
-    "h264.mkv": ("libx264", {"x264-params": X264}),
-    "h264.ts": ("libx264", {"x264-params": X264}),
-    "h264.flv": ("libx264", {"x264-params": X264}),
-    "baseline.mp4": ("libx264", {"profile": "baseline", "g": "30"}),
-    "one_gop.mp4": ("libx264", {"x264-params": "keyint=999:scenecut=0"}),
-    "open_gop.mp4": ("libx264", {"x264-params": OPEN_GOP}),
-    "interlaced.mp4": ("libx264", {"x264-params": X264 + ":interlaced=1"}),
-    "hevc_open_gop.mp4": ("libx265", {"x265-params": X265 + OPEN_GOP}),
-    "hevc_layers.mkv": ("libx265", {"x265-params": X265 + "keyint=40:bframes=7:b-adapt=0:temporal-layers=4"}),
-    "vp8.webm": ("libvpx", {"g": "30"}),
-    "vp9.webm": ("libvpx-vp9", {"g": "30", "cpu-used": "8"}),
-    "av1.mp4": ("libsvtav1", {"g": "30", "preset": "12"}),
-    "mpeg2.ts": ("mpeg2video", {"g": "15", "bf": "2"}),
-    "mpeg4.mp4": ("mpeg4", {"g": "15", "bf": "2"}),
-    "mjpeg.mov": ("mjpeg", {}),
-}
+from videos import STREAMS, X264, decode_all, number, remux, write
 
 
 def numbers(path, fps=1):

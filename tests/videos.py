@@ -1,12 +1,35 @@
 """Small videos for the tests. Each picture shows its own number, so a test can read which it got."""
 
 from fractions import Fraction
+from functools import cache
+from pathlib import Path
 
 import av
 import numpy as np
+from PIL import Image
 
 WIDTH, HEIGHT = 128, 96
 X264 = "keyint=25:min-keyint=25:scenecut=0:bframes=3:b-adapt=0"
+OPEN_GOP = "keyint=21:min-keyint=21:scenecut=0:bframes=6:b-adapt=0:open-gop=1"
+X265 = "log-level=error:pools=1:frame-threads=1:"
+STREAMS = {
+    "h264.mp4": ("libx264", {"x264-params": X264}),
+    "h264.mkv": ("libx264", {"x264-params": X264}),
+    "h264.ts": ("libx264", {"x264-params": X264}),
+    "h264.flv": ("libx264", {"x264-params": X264}),
+    "baseline.mp4": ("libx264", {"profile": "baseline", "g": "30"}),
+    "one_gop.mp4": ("libx264", {"x264-params": "keyint=999:scenecut=0"}),
+    "open_gop.mp4": ("libx264", {"x264-params": OPEN_GOP}),
+    "interlaced.mp4": ("libx264", {"x264-params": X264 + ":interlaced=1"}),
+    "hevc_open_gop.mp4": ("libx265", {"x265-params": X265 + OPEN_GOP}),
+    "hevc_layers.mkv": ("libx265", {"x265-params": X265 + "keyint=40:bframes=7:b-adapt=0:temporal-layers=4"}),
+    "vp8.webm": ("libvpx", {"g": "30"}),
+    "vp9.webm": ("libvpx-vp9", {"g": "30", "cpu-used": "8"}),
+    "av1.mp4": ("libsvtav1", {"g": "30", "preset": "12"}),
+    "mpeg2.ts": ("mpeg2video", {"g": "15", "bf": "2"}),
+    "mpeg4.mp4": ("mpeg4", {"g": "15", "bf": "2"}),
+    "mjpeg.mov": ("mjpeg", {}),
+}
 
 
 def picture(n, scene=0):
@@ -24,6 +47,14 @@ def shaking(n, scene):
     return pixels
 
 
+@cache
+def photograph(scene):
+    name = ("cat", "coffee", "astronaut")[scene % 3]
+    return np.array(
+        Image.open(Path(__file__).parent.parent / f"efs_fast/models/probes/{name}.jpg").resize((256, 192))
+    )
+
+
 def number(pixels):
     height, width, _ = pixels.shape
     return sum(int(pixels[height // 12, (2 * bit + 1) * width // 16, 1] > 128) << bit for bit in range(8))
@@ -35,8 +66,9 @@ def write(path, frames=120, rate=20, codec="libx264", options=None, *, draw=pict
         options = {"x264-params": X264} if codec == "libx264" else {}
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate, options)
-        stream.height, stream.width, _ = draw(0, 0).shape
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        context = stream.codec_context
+        context.height, context.width, _ = draw(0, 0).shape
+        context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if setup:
             setup(stream)
         packets = []
@@ -70,6 +102,6 @@ def silence(path):
     return path
 
 
-def decode_all(path):
-    with av.open(str(path)) as container:
-        return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+def decode_all(file, pixels="rgb24"):
+    with av.open(file) as container:
+        return [frame.to_ndarray(format=pixels) for frame in container.decode(video=0)]

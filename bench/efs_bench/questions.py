@@ -15,12 +15,14 @@ QUESTIONS = [
 ]
 
 
-def time_questions(selector: Selector, video: Path, k: int, rounds: int) -> tuple[Selection, float, float]:
+def time_questions(
+    selector: Selector, video: Path, k: int, rounds: int, questions: list[str] = QUESTIONS
+) -> tuple[Selection, float, float]:
     """The first answer, its seconds, and the median seconds of further ones. Needs an empty cache."""
     selector.warm_up()
     answers, seconds = [], []
     for n in range(1 + rounds):
         began = perf_counter()
-        answers.append(selector.select(video, QUESTIONS[n % len(QUESTIONS)], k))
+        answers.append(selector.select(video, questions[n % len(questions)], k))
         seconds.append(perf_counter() - began)
     return answers[0], seconds[0], median(seconds[1:])

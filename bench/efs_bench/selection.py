@@ -1,4 +1,4 @@
-"""The kernels against one another, on made-up signals."""
+"""The kernels against one another, on made-up signals and on the CPU."""
 
 from functools import partial
 
@@ -20,7 +20,9 @@ def made_up_signals(candidates: int, width: int) -> tuple[np.ndarray, np.ndarray
 def compare_kernels(candidates: int, width: int, k: int, rounds: int) -> dict[str, tuple[Cost, bool]]:
     """Each one's cost, and whether it makes the reference's picks."""
     signals = made_up_signals(candidates, width)
-    rivals = {name: partial(select_from_signals, *signals, k=k, kernels=name) for name in KERNELS}
+    rivals = {
+        name: partial(select_from_signals, *signals, k=k, kernels=name) for name in KERNELS if name != "cuda"
+    }
     picks = {name: run() for name, run in rivals.items()}  # also compiles
     # The reference is for reading, and takes seconds.
     costs = interleaved({name: run for name, run in rivals.items() if name != "reference"}, rounds)

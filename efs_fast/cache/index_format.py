@@ -36,6 +36,8 @@ def write_index(signals: Signals, about: dict[str, Any], folder: Path) -> None:
         "candidates": len(signals.frames),
         "time_base": str(timeline.time_base),
         "geometry": asdict(timeline.geometry),
+        "decoders": signals.decoders,
+        "engines": signals.engines,
         "warnings": signals.warnings,
         "crc32": {name: _write_array(folder / f"{name}.npy", array) for name, array in arrays.items()},
     }
@@ -55,7 +57,8 @@ def read_index(folder: Path) -> Signals | None:
         tables = {name: arrays[name] for name in _TIMELINE}
         timeline = Timeline(Fraction(header["time_base"]), geometry=Geometry(**header["geometry"]), **tables)
         features, embeddings = torch.from_numpy(arrays["features"]), torch.from_numpy(arrays["embeddings"])
-        return Signals(timeline, arrays["frames"].tolist(), features, embeddings, header["warnings"])
+        notes = header["decoders"], header["engines"], header["warnings"]
+        return Signals(timeline, arrays["frames"].tolist(), features, embeddings, *notes)
     except (OSError, EOFError, ValueError, KeyError, TypeError):
         return None
 
@@ -63,8 +66,11 @@ def read_index(folder: Path) -> Signals | None:
 def _write_array(path: Path, tensor: Tensor) -> int:
     """In chunks, so that a tensor on a GPU is never copied whole. Returns the data's CRC."""
     descr, crc = dtype_to_descr(tensor[:0].cpu().numpy().dtype), 0
-    # On a stream of its own, the copy does not queue between a question's kernels.
-    stream = torch.cuda.stream(torch.cuda.Stream(tensor.device)) if tensor.is_cuda else nullcontext()
+    # On a stream of its own, the copy does not queue between a question's kernels. See
+    # `lanes.py` for the priority.
+    stream = (
+        torch.cuda.stream(torch.cuda.Stream(tensor.device, priority=-1)) if tensor.is_cuda else nullcontext()
+    )
     with stream, path.open("wb") as file:
         write_array_header_1_0(file, {"descr": descr, "fortran_order": False, "shape": tuple(tensor.shape)})
         for chunk in tensor.flatten().split(_CHUNK_BYTES // tensor.element_size()):

@@ -46,7 +46,7 @@ class Indexes:
     def _read(self, key: str, folder: Path) -> Signals | None:
         with self._reading:  # simultaneous callers must not each put a copy on the GPU
             if (signals := self._resident.get(key)) is None and (stored := read_index(folder)):
-                signals = stored.near(self._device)
+                signals = stored.move_near(self._device)
                 self._resident.put(key, signals, signals.size_bytes)
             return signals
 

@@ -1,8 +1,11 @@
 """The `efs` command. Nothing here may import torch until a command needs a model."""
 
+from importlib.metadata import version
+from typing import Annotated
+
 import typer
 
-from efs_fast.cli import cache, index, select
+from efs_fast.cli import build, cache, doctor, index, select
 
 app = typer.Typer(
     help="Pick the frames of a long video that a vision-language model needs for a question.",
@@ -10,6 +13,17 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+@app.callback(invoke_without_command=True)
+def _options(show: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    if show:
+        print(f"efs-fast {version('efs-fast')}")
+        raise typer.Exit
+
+
 app.command()(select.select)
 app.command()(index.index)
+app.command()(build.build)
+app.command()(doctor.doctor)
 app.add_typer(cache.app, name="cache")

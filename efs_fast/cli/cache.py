@@ -24,7 +24,10 @@ app = typer.Typer(help="Show or empty the cached indexes and engines.")
 def _opened(context: typer.Context, cache_dir: Path | None) -> Iterator[Path]:
     with reporting(), reraise(OSError, EfsError):
         # `--cache-dir` may stand before the subcommand or after it.
-        yield cache_root(cache_dir or (context.parent or context).params.get("cache_dir"))
+        root = cache_root(cache_dir or (context.parent or context).params.get("cache_dir"))
+        if not root.is_dir():
+            raise EfsError(f"{root} is not a folder")
+        yield root
 
 
 @app.callback(invoke_without_command=True)

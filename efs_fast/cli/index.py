@@ -5,8 +5,10 @@ from typing import Annotated
 
 from typer import Argument
 
+from efs_fast.cache import cache_root
 from efs_fast.cli.options import Backend, Fps, Json, Quiet, with_backend
 from efs_fast.cli.output import clock, print_json, print_line, reporting
+from efs_fast.cli.save import check_writable
 from efs_fast.errors import EfsError
 from efs_fast.video.container import check_video
 from efs_fast.video.plan import sampling_rate
@@ -24,6 +26,7 @@ def index(
     with reporting() as messages:
         sampling_rate(fps)
         check_video(Path(video))
+        check_writable(cache_root(backend.cache_dir), "keep the index")
         with backend.selector(quiet) as selector:
             found = selector.index(video, fps)
             messages.warn(found.warnings)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from efs_engines import ENGINES, PRECISIONS
-from efs_fast.config import CACHE_GB, PRESETS
+from efs_fast.config import CACHE_GB, PRESETS, check_flags
 from efs_fast.video.decoders import DECODERS
 from efs_kernels import KERNELS
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _MODELS, _CACHE = "Models and back ends", "Cache"
 
-Json = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 Fps = Annotated[float, Option(help="Candidate frames per second of video.")]
 CacheDir = Annotated[
@@ -57,6 +57,7 @@ class Backend:
     cache_gb: CacheGb = CACHE_GB
 
     def selector(self, quiet: bool, cache: bool = True) -> "Selector":
+        check_flags(self.preset, self.decoder, self.engine, self.kernels, self.precision)  # before torch
         from huggingface_hub.utils import disable_progress_bars
 
         from efs_fast.selector import Selector

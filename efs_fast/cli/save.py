@@ -20,10 +20,14 @@ _FILES = "efs_fast_files"  # each saved frame's name and SHA-256
 
 
 def check_folder(folder: Path) -> None:
+    check_writable(folder, "save frames")
+    _earlier_files(folder)
+
+
+def check_writable(folder: Path, purpose: str) -> None:
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise EfsError(f"cannot save frames in {folder}: {nearest} is not a writable folder")
-    _earlier_files(folder)
+        raise EfsError(f"cannot {purpose} in {folder}: {nearest} is not a writable folder")
 
 
 def save_frames(selection: "Selection", folder: Path) -> None:

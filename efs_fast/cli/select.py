@@ -50,12 +50,12 @@ def select(
                 video, question, k, events=events, alpha=alpha, delta=delta, window=window, fps=fps
             )
             messages.warn(selection.warnings)
+            if out is not None:
+                save_frames(selection, out)
             if as_json:
                 print_json(selection.to_dict())
             else:
                 _print_selection(selection)
-            if out is not None:
-                save_frames(selection, out)
 
 
 def _print_selection(selection: "Selection") -> None:

@@ -5,8 +5,9 @@ from functools import cached_property
 
 from torch import Tensor, nn
 
-from efs_engines.graph import Graph
-from efs_engines.runtime import Runner, Runtime
+from efs_engines.graph import Axis, Graph
+from efs_engines.runner import Runner
+from efs_engines.runtime import Runtime
 from efs_fast.models.checkpoint import Checkpoint
 from efs_fast.models.pixels import PixelSpec
 from efs_fast.models.text import Tokenizer
@@ -19,7 +20,7 @@ class VisionModel(ABC):
 
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         self.checkpoint = checkpoint
-        inputs = {"pixels": "batch"}
+        inputs = {"pixels": Axis("batch", 64, 128)}
         graph = Graph(
             f"{self.title} vision", checkpoint.key, self._vision, inputs, lambda: self.pixels.probes()
         )
@@ -52,7 +53,7 @@ class RelevanceModel(VisionModel):
         """The whole question, in pieces that each fit the model."""
 
     @abstractmethod
-    def score(self, embeddings: Tensor, pieces: list[Tensor], batch_size: int) -> Tensor:
+    def score(self, embeddings: Tensor, pieces: list[Tensor]) -> Tensor:
         """An FP32 score to rank on for each row of `vision`'s output, averaged over the pieces."""
 
     def shown(self, scores: Tensor) -> Tensor:

@@ -6,11 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from efs_engines.graph import Graph, Probes, Run
+from efs_engines.graph import Axis, Graph, Probes, Run
 from efs_fast.errors import ModelError
 from efs_fast.models.base import RelevanceModel
 from efs_fast.models.layers import Block, Encoder, Patches, attend, fuse
 from efs_fast.models.pixels import PixelSpec
+
+_HEAD_BATCH = 256  # a frame is a thirtieth of the work that it is in ViT-g
 
 
 class Vision(nn.Module):
@@ -111,11 +113,15 @@ class Model(RelevanceModel):
             ids = [self.tokens(question)[0] for question in questions]
             return [(image, ids[0]), (image[:2], ids[1]), (image[2:], ids[2])]
 
+        length = self._length
         return Graph(
             name="BLIP-2 Q-Former",
             key=self.checkpoint.key,
             load=lambda: Head(self._stock()),
-            inputs={"image": "batch", "ids": "text"},
+            inputs={
+                "image": Axis("batch", _HEAD_BATCH, _HEAD_BATCH),
+                "ids": Axis("text", min(32, length), length),
+            },
             probes=lambda: probes(self.vision),
             plain_probes=lambda: probes(self._vision().requires_grad_(False)),
             output="logits",
@@ -131,9 +137,8 @@ class Model(RelevanceModel):
         start, end = self.tokenizer.stock.cls_token_id, self.tokenizer.stock.sep_token_id
         return [torch.tensor([start, *ids, end]) for ids in self.tokenizer.pieces(question, self._length - 2)]
 
-    def score(self, embeddings: Tensor, pieces: list[Tensor], batch_size: int) -> Tensor:
-        batches = embeddings.split(4 * batch_size)  # a frame is 1/30 of the work that it is in ViT-g
-        return torch.cat([torch.stack([self.head(x, ids) for ids in pieces]).mean(0) for x in batches])
+    def score(self, embeddings: Tensor, pieces: list[Tensor]) -> Tensor:
+        return torch.stack([self.head(embeddings, ids) for ids in pieces]).mean(0)
 
     def shown(self, scores: Tensor) -> Tensor:
         return scores.sigmoid()

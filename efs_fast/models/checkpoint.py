@@ -13,9 +13,9 @@ import torch
 from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 
-from efs_engines.runtime import LOADING
+from efs_engines.runner import LOADING
 from efs_fast.cache.digests import file_digest
-from efs_fast.errors import EfsError, ModelError
+from efs_fast.errors import EfsError, ModelError, first_line
 
 # Raise this when a change to any model's code changes its output. It renews engines and indexes.
 _CODE_VERSION = 1
@@ -60,7 +60,8 @@ def find_checkpoint(
             raise ModelError(f"model folder {name} does not exist")
         folder = _downloaded(name, reads_text)
     if folder is None:
-        with _explained(f"cannot download model {name} (a folder with its files works too)"):
+        hint = "; check the name and your access, give a folder in its place, or take another preset"
+        with _explained(f"cannot download model {name}", hint):
             _model_type(name, Path(hf_hub_download(name, "config.json")), model_types)  # before the gigabytes
             folder = Path(snapshot_download(name, allow_patterns=_FILES, ignore_patterns="*/*"))
     with _explained(f"cannot load model {name}"):
@@ -103,7 +104,7 @@ def _model_type(name: str, config: Path, model_types: Collection[str]) -> str:
 
 
 @contextmanager
-def _explained(what: str) -> Iterator[None]:
+def _explained(what: str, hint: str = "") -> Iterator[None]:
     """The Hub client, transformers and safetensors each raise many types, with many lines."""
     try:
         yield
@@ -112,8 +113,7 @@ def _explained(what: str) -> Iterator[None]:
     except Exception as error:
         # The Hub client words every refusal as a lost connection, and keeps the truth in the cause.
         first = error.__cause__ if isinstance(error, LocalEntryNotFoundError) and error.__cause__ else error
-        cause = str(first).strip().partition("\n")[0] or type(error).__name__
-        raise ModelError(f"{what}: {cause}") from error
+        raise ModelError(f"{what}: {first_line(first).rstrip('.')}{hint}") from error
 
 
 @contextmanager

@@ -6,7 +6,8 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from efs_fast.models.pixels import PixelSpec
 
-EVERY, FIRST, LAST = slice(None), slice(0, 1), slice(-1, None)
+# Two tokens where one is read, because TensorRT has no fused attention for a single query.
+EVERY, FIRST, LAST = slice(None), slice(0, 2), slice(-2, None)
 
 
 def linear(weight: Tensor, bias: Tensor) -> nn.Linear:

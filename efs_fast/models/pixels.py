@@ -1,17 +1,17 @@
 """What a model's own Hugging Face processor would give it, from an upright RGB frame."""
 
 from dataclasses import dataclass
-from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from efs_engines.graph import Probes
 from efs_fast.errors import ModelError
 from efs_fast.models.checkpoint import Checkpoint
+from efs_fast.models.resize import resize_by_products, resize_bytes
 
 _MODES = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "bicubic"}
 
@@ -46,30 +46,22 @@ class PixelSpec:
             height, width = self.shortest_edge * height // short, self.shortest_edge * width // short
         else:
             height, width = self.height, self.width
-        planes = frames.permute(0, 3, 1, 2)
-        if frames.is_cuda:
-            planes = resize_in_float(planes, height, width, self.mode)
-        else:
-            planes = interpolate(planes, (height, width), mode=self.mode, antialias=True)
         top, left = (height - self.height) // 2, (width - self.width) // 2
-        return planes.permute(0, 2, 3, 1)[:, top : top + self.height, left : left + self.width]
+        rows, columns = slice(top, top + self.height), slice(left, left + self.width)
+        resize = resize_by_products if frames.is_cuda else resize_bytes
+        return resize(frames, (height, width), self.mode, rows, columns)
 
     def probe_pictures(self) -> Tensor:
-        pictures = []
-        for name in ("astronaut", "cat", "coffee"):
-            with (files("efs_fast.models") / "probes" / f"{name}.jpg").open("rb") as file:
-                pictures.append(self.resize(torch.from_numpy(np.array(Image.open(file)))[None]))
-        return torch.cat(pictures).contiguous()
+        return torch.cat(
+            [self.resize(torch.from_numpy(image)[None]) for image in probe_images()]
+        ).contiguous()
 
     def probes(self) -> Probes:
         pictures = self.probe_pictures()
         return [(pictures[:2],), (pictures[2:],)]
 
 
-def resize_in_float(planes: Tensor, height: int, width: int, mode: str) -> Tensor:
-    """CUDA has no uint8 resize. Like that one, this goes across, then down, and rounds after each."""
-    for size in [(planes.shape[2], width), (height, width)]:
-        planes = (
-            interpolate(planes.float(), size, mode=mode, antialias=True).add_(0.5).floor_().clamp_(0, 255)
-        )
-    return planes.to(torch.uint8)
+def probe_images() -> list[np.ndarray]:
+    """Three real photographs, as RGB."""
+    folder = Path(__file__).parent / "probes"
+    return [np.array(Image.open(folder / f"{name}.jpg")) for name in ("astronaut", "cat", "coffee")]

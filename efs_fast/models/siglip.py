@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from efs_engines.graph import Graph, Probes
+from efs_engines.graph import Axis, Graph, Probes
 from efs_fast.models.base import RelevanceModel
 from efs_fast.models.layers import EVERY, LAST, Block, Encoder, Patches, attend, fuse, linear, unit
 from efs_fast.models.pixels import PixelSpec
@@ -27,9 +27,10 @@ class Vision(nn.Module):
         embeddings, pool = stock.embeddings, stock.head
         self.patches = Patches(pixels, embeddings.patch_embedding, embeddings.position_embedding.weight, None)
         self.encoder = _encoder(stock, stock.post_layernorm, EVERY)
-        # Pooling is attention from one learned query, whose projection never changes.
+        # Pooling is attention from one learned query, whose projection never changes. It stands
+        # twice for the same reason as `LAST` does.
         weight, bias, width = pool.attention.in_proj_weight, pool.attention.in_proj_bias, pool.probe.shape[2]
-        self.query = nn.Buffer(linear(weight[:width], bias[:width])(pool.probe).detach())
+        self.query = nn.Buffer(linear(weight[:width], bias[:width])(pool.probe).detach().repeat(1, 2, 1))
         self.kv, self.out = linear(weight[width:], bias[width:]), pool.attention.out_proj
         self.heads, self.norm, self.mlp = pool.attention.num_heads, pool.layernorm, pool.mlp
 
@@ -47,7 +48,7 @@ class Text(nn.Module):
         self.encoder, self.project = _encoder(stock, stock.final_layer_norm, LAST), stock.head
 
     def forward(self, ids: Tensor) -> Tensor:
-        return unit(self.project(self.encoder(self.words(ids) + self.positions)[:, 0]))
+        return unit(self.project(self.encoder(self.words(ids) + self.positions)[:, -1]))
 
 
 class Model(RelevanceModel):
@@ -65,7 +66,7 @@ class Model(RelevanceModel):
         def load() -> nn.Module:
             return Text(self.checkpoint.weights("SiglipTextModel"))
 
-        return Graph("SigLIP text", self.checkpoint.key, load, {"ids": "batch"}, probes)
+        return Graph("SigLIP text", self.checkpoint.key, load, {"ids": Axis("batch", 1, 8)}, probes)
 
     @cached_property
     def _length(self) -> int:
@@ -77,6 +78,6 @@ class Model(RelevanceModel):
         pieces = self.tokenizer.pieces(question.lower(), self._length - 1)
         return [torch.tensor([*piece, end, *[pad] * (self._length - 1 - len(piece))]) for piece in pieces]
 
-    def score(self, embeddings: Tensor, pieces: list[Tensor], batch_size: int) -> Tensor:
-        text = torch.cat([self.head(ids) for ids in torch.stack(pieces).split(batch_size)])
+    def score(self, embeddings: Tensor, pieces: list[Tensor]) -> Tensor:
+        text = self.head(torch.stack(pieces))
         return embeddings @ text.mean(0).to(embeddings.device)

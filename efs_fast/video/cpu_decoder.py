@@ -18,6 +18,10 @@ from efs_fast.video.seeking import PacketReader, ShortcutError
 _MAX_THREADS = 32
 
 
+def identity(device: str) -> str:
+    return f"PyAV {av.__version__}, FFmpeg {av.ffmpeg_version_info}"
+
+
 def decode(job: Job) -> Decoded:
     done = 0
     if job.plan.timeline.seekable:
@@ -59,7 +63,7 @@ def _decode_range(job: Job, reader: PacketReader, span: KeyframeRange, convert: 
         if missing and frame.pts == missing[0]:
             index = span.wanted[missing.popleft()]
             until = pts[span.first : timeline.frame_packets[index] + 1].max()
-            held.append((until, (index, job.finish(convert(frame)))))
+            held.append((until, (index, job.finish_one(convert(frame)))))
         while held and held[0][0] <= frame.pts:
             yield held.popleft()[1]
     if missing:
@@ -93,7 +97,7 @@ def _from_the_start(job: Job, frames: list[int]) -> Decoded:
                 latest = missing.pop(key)
                 if frame.is_corrupt:
                     damaged.append(latest)
-                yield latest, job.finish(convert(frame))
+                yield latest, job.finish_one(convert(frame))
                 if latest == frames[-1]:
                     break
     for found, problem in [(list(missing.values()), "cannot be decoded"), (damaged, "are damaged")]:

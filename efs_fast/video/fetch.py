@@ -6,7 +6,7 @@ from pathlib import Path
 from efs_fast.cache.digests import file_digest
 from efs_fast.cache.lru import Lru
 from efs_fast.errors import VideoError
-from efs_fast.video.decoders import Decoder
+from efs_fast.video import cpu_decoder
 from efs_fast.video.job import Job
 from efs_fast.video.picture import Pixels
 from efs_fast.video.plan import Plan
@@ -33,14 +33,13 @@ class VideoFile:
             raise VideoError(f"{self.path} has changed since its indexing began; select from it again")
 
 
-def fetch_frames(
-    file: VideoFile, timeline: Timeline, decoder: Decoder, recent: Lru[Pixels], frames: list[int]
-) -> list[Pixels]:
+def fetch_frames(file: VideoFile, timeline: Timeline, recent: Lru[Pixels], frames: list[int]) -> list[Pixels]:
+    """On the CPU, whichever decoder sampled them: a few frames do not repay starting a GPU decoder."""
     found = {frame: pixels for frame in frames if (pixels := recent.get((file.digest, frame))) is not None}
     if missing := sorted(set(frames) - found.keys()):
         file.check_unchanged()
         job = Job(Plan(file.path, timeline, missing))
-        decoded = {frame: pixels for frame, (pixels,) in decoder.decode(job)}
+        decoded = {frame: pixels for frame, (pixels,) in cpu_decoder.decode(job)}
         file.check_unchanged()
         if len(decoded) < len(missing):
             raise VideoError(f"{file.path}: {job.warnings[0]}")

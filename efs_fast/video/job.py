@@ -22,10 +22,14 @@ _SLACK_FRAMES = 16
 class Job:
     plan: Plan
     finish: Callable[[Any], Pictures] = lambda pixels: [pixels]
-    """Takes an upright RGB frame. It runs in the decoder's threads, so only its result waits in queues."""
+    """From a batch of upright RGB frames, batches of what is wanted of them. Only these wait in queues."""
     busy: Stopwatch = field(default_factory=Stopwatch)
     warnings: list[str] = field(default_factory=list)
     """Where frames that cannot be decoded, and so are left out, are reported."""
+    device: str = "cpu"
+
+    def finish_one(self, pixels: Any) -> Pictures:
+        return [pictures[0] for pictures in self.finish(pixels[None])]
 
     def in_parallel(
         self, ranges: list[KeyframeRange], threads: int, work: Callable[[list[KeyframeRange]], Decoded]

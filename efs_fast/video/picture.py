@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 Pixels = NDArray[np.uint8]
 
-_HDR = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
+HDR = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Converter:
         self._reformatter = VideoReformatter()
 
     def __call__(self, frame: VideoFrame) -> Pixels:
-        shown, hdr = self._geometry, frame.color_trc in _HDR
+        shown, hdr = self._geometry, frame.color_trc in HDR
         rgb = self._reformatter.reformat(
             frame,
             width=max(1, round(frame.width * shown.pixel_aspect)),

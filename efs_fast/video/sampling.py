@@ -7,7 +7,10 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from efs_fast.video.decoders import choose_decoder, load_decoder
+import numpy as np
+
+from efs_fast.devices import choose_device
+from efs_fast.video.decoders import Decoders
 from efs_fast.video.job import Job
 from efs_fast.video.picture import Pixels
 from efs_fast.video.plan import plan_samples, sampling_rate
@@ -31,15 +34,19 @@ def sample_frames(
 ) -> Generator[Frame, None, None]:
     """The frame on screen at each multiple of 1 / `fps` seconds, each frame once, in order.
 
-    Bad arguments and unreadable files raise at the call. Damage is logged as a warning.
+    Bad arguments and unreadable files raise at the call. Damage is logged as a warning. The pixels are
+    on the host, so `auto` decodes there; a GPU decoder must be named.
     """
-    path, rate, backend = Path(video).absolute(), sampling_rate(fps), load_decoder(choose_decoder(decoder))
+    path, rate = Path(video).absolute(), sampling_rate(fps)
+    device = "cpu" if decoder in ("auto", "cpu") else choose_device("auto")
+    decoders = Decoders(decoder, device)
     warnings: list[str] = []
     plan = plan_samples(path, read_timeline(path, warnings), rate)
 
     def frames() -> Generator[Frame, None, None]:
-        with closing(backend.decode(Job(plan, warnings=warnings))) as decoded:
+        with closing(decoders.decode(Job(plan, warnings=warnings, device=device), [])) as decoded:
             for frame_index, (pixels,) in decoded:
+                pixels = pixels if isinstance(pixels, np.ndarray) else pixels.contiguous().cpu().numpy()
                 yield Frame(plan.timeline.seconds(frame_index), frame_index, pixels)
         for warning in warnings:
             logger.warning("%s: %s", video, warning)

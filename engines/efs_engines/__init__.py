@@ -5,8 +5,13 @@ import os
 # ONNX Runtime reports usage to its maker unless this is set before it is first imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-ENGINES = {"torch": "efs_engines.torch_engine", "onnx": "efs_engines.onnx_engine"}
+ENGINES = {
+    "torch": "efs_engines.torch_engine",
+    "onnx": "efs_engines.onnx_engine",
+    "tensorrt": "efs_engines.tensorrt_engine",
+}
 PRECISIONS = ("fp32", "fp16")
+INSTALL_GPU = 'install the gpu extra (in a clone of efs-fast: pip install ".[gpu]")'
 
 
 class EngineError(RuntimeError):

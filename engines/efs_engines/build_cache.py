@@ -18,7 +18,7 @@ class Build:
     folder: Path
     description: str
     precision: str
-    """What was built, which may be wider than what was asked for."""
+    """What was built, which may be wider than what was asked for. `none` marks the record of a failure."""
     size_bytes: int
 
 
@@ -63,6 +63,9 @@ class BuildCache:
         for key in self._keys():
             with self._lock(key):
                 self._remove(key)
+        for path in self.root.glob("*.timing"):  # measurements that an engine keeps across its builds
+            if _FOLDER.fullmatch(path.stem):
+                path.unlink(missing_ok=True)
 
     def _keys(self) -> list[str]:
         return sorted({path.stem for path in self.root.glob("*") if _FOLDER.fullmatch(path.name)})

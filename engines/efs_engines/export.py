@@ -25,7 +25,7 @@ def export_onnx(graph: Graph, precision: str, example: tuple[Tensor, ...], path:
                 path,
                 input_names=list(graph.inputs),
                 output_names=["output"],
-                dynamic_shapes=tuple({0: axis} for axis in graph.inputs.values()),
+                dynamic_shapes=tuple({0: axis.name} for axis in graph.inputs.values()),
                 opset_version=OPSET,
                 dynamo=True,
                 external_data=True,

@@ -16,6 +16,15 @@ Run = Callable[..., Tensor]
 
 
 @dataclass(frozen=True)
+class Axis:
+    """An input's first axis, the only one that may vary in length. Engines tune for `usual`."""
+
+    name: str
+    usual: int
+    most: int
+
+
+@dataclass(frozen=True)
 class Graph:
     """A module with one output, whose first axis is the first input's.
 
@@ -27,8 +36,8 @@ class Graph:
     """Changes whenever the module's answers would."""
     load: Callable[[], nn.Module]
     """Makes a new FP32 module on the CPU. Called only when needed: a cached engine may not need it."""
-    inputs: dict[str, str]
-    """For each input, its name and the name of its first axis. Only that axis may vary in length."""
+    inputs: dict[str, Axis]
+    """By name. The first holds the batch; a larger one than its axis allows is split."""
     probes: Callable[[], Probes]
     """Realistic inputs for the self-check. The first is also traced, so no axis of it may be 1 long."""
     plain_probes: Callable[[], Probes] | None = None

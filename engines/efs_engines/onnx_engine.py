@@ -1,5 +1,7 @@
 """The ONNX Runtime engine. It reads and writes torch's own memory, on the CPU and on CUDA alike."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -9,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from efs_engines import EngineError
+from efs_engines import INSTALL_GPU, EngineError
 from efs_engines.export import OPSET, export_onnx
 from efs_engines.graph import Graph, Probes, Run
 
@@ -26,12 +28,12 @@ _NUMPY_TYPES = {
 
 def _onnxruntime(device: torch.device) -> ModuleType:
     remedy = (
-        "install onnx, onnxscript and onnxruntime-gpu (with no plain onnxruntime beside it)"
+        f"uninstall onnxruntime and onnxruntime-gpu, which overwrite each other, then {INSTALL_GPU}"
         if device.type == "cuda"
-        else 'install the extra: pip install ".[onnx]"'
+        else "pip install onnx onnxruntime onnxscript"
     )
     if missing := [name for name in ("onnxruntime", "onnx", "onnxscript") if not find_spec(name)]:
-        raise EngineError(f"the onnx engine needs {', '.join(missing)}; {remedy}")
+        raise EngineError(f"it needs {', '.join(missing)}; {remedy}")
     import onnxruntime
 
     if device.type == "cuda" and _CUDA not in onnxruntime.get_available_providers():
@@ -56,13 +58,27 @@ def load(graph: Graph, precision: str, device: torch.device, folder: Path) -> Ru
     options.add_session_config_entry("session.force_spinning_stop", "1")
     providers: list[Any] = ["CPUExecutionProvider"]
     if device.type == "cuda":
-        providers.insert(0, (_CUDA, {"device_id": device.index, "use_tf32": 0}))
-    session = ort.InferenceSession(str(folder / _FILE), options, providers)
-    # ONNX Runtime moves to the CPU with only a log line, at the start or after a failed run.
-    session.disable_fallback()
+        ort.preload_dlls()  # the CUDA and cuDNN that came with torch
+        providers.insert(
+            0,
+            (_CUDA, {"device_id": device.index, "use_tf32": 0, "arena_extend_strategy": "kSameAsRequested"}),
+        )
+    with _translated():
+        session = ort.InferenceSession(str(folder / _FILE), options, providers, enable_fallback=0)
+    # Even so, ONNX Runtime moves to the CPU with only a log line if the GPU's libraries do not load.
     if device.type == "cuda" and _CUDA not in session.get_providers():
         raise EngineError("ONNX Runtime could not start on the GPU; check its CUDA and cuDNN libraries")
     return _Session(session, list(graph.inputs), device)
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    """ONNX Runtime's errors share no base class, and running out of memory has none of its own."""
+    try:
+        yield
+    except Exception as error:
+        full = any(sign in str(error) for sign in ("Failed to allocate memory", "out of memory"))
+        raise (torch.OutOfMemoryError if full else EngineError)(str(error)) from error
 
 
 class _Session:
@@ -81,7 +97,8 @@ class _Session:
         if self._device.type == "cuda":
             # ONNX Runtime works on its own stream, and waits for it before it returns.
             torch.cuda.current_stream(self._device).synchronize()
-        self._session.run_with_iobinding(binding)
+        with _translated():
+            self._session.run_with_iobinding(binding)
         return output
 
     def _describe(self, tensor: Tensor) -> tuple[Any, ...]:

@@ -1,28 +1,41 @@
-"""One engine, device and precision, and the graphs that run on them."""
+"""Engines on one device and precision: which one runs a graph, built and checked if need be."""
 
 import hashlib
 import platform
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from threading import RLock
 
 import torch
-from torch import Tensor
 
 from efs_engines import ENGINES, EngineError, SelfCheckError
 from efs_engines.build_cache import BuildCache
 from efs_engines.graph import Engine, Graph, Run
 from efs_engines.self_check import self_check
 
-# Held around every load. Export and transformers' loaders change process-wide state, and one graph's
-# probes may come from another.
-LOADING = RLock()
+_AUTO = {"cpu": ["torch"], "cuda": ["tensorrt", "torch"]}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    run: Run
+    engine: str
+    precision: str
+    warnings: list[str]
+    """Why this is not the first choice of engine, or not the precision that was asked for."""
+
+
+def load_engine(name: str) -> Engine:
+    return import_module(ENGINES[name])
 
 
 class Runtime:
-    """`announce(text)` is entered around each slow step."""
+    """`announce(text)` is entered around each slow step.
+
+    `free_memory()` is called when the GPU is full, and says whether it freed any.
+    """
 
     def __init__(
         self,
@@ -31,80 +44,91 @@ class Runtime:
         precision: str,
         cache: BuildCache,
         announce: Callable[[str], AbstractContextManager[object]] = nullcontext,
+        free_memory: Callable[[], bool] = lambda: False,
     ) -> None:
-        self.device, self.precision = device, precision
-        self.widened: list[str] = []
-        """The graphs that run in FP32 because FP16 failed their self-check."""
-        self._name, self._cache, self._announce = engine, cache, announce
-        self._engine: Engine = import_module(ENGINES[engine])
+        self.device, self.precision, self.free_memory = device, precision, free_memory
+        self._cache, self._announce = cache, announce
+        self.identities: dict[str, str] = {}
+        """The named engine, or for `auto` each that can run here, best first."""
         hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
-        self.identity = f"{engine} ({self._engine.identity(device)}), {precision}, {hardware}"
+        for name in _AUTO[device.type] if engine == "auto" else [engine]:
+            try:
+                self.identities[name] = (
+                    f"{name} ({load_engine(name).identity(device)}), {precision}, {hardware}"
+                )
+            except EngineError as error:
+                if engine != "auto":
+                    raise EngineError(f"engine {name} cannot run: {error}") from error
 
     def synchronize(self) -> None:
         # Not the whole device: that is an error while another thread captures a CUDA graph.
         if self.device.type == "cuda":
             torch.cuda.current_stream(self.device).synchronize()
 
-    def load(self, graph: Graph) -> Run:
-        key = hashlib.sha256(f"{graph.name}\n{graph.key}\n{self.identity}".encode()).hexdigest()[:32]
-        folder, precision = self._cache.root / key, self.precision
-        # Plain FP32 torch on the CPU is what the others are checked against.
-        if (self._name, self.device.type, precision) != ("torch", "cpu", "fp32"):
-            try:
-                build = self._cache.find(key) or self._cache.add(
-                    key, f"{graph.name}: {self.identity}", lambda partial: self._build(graph, partial)
-                )
-            except OSError as error:
-                raise EngineError(
-                    f"cannot store the {graph.name} engine in {self._cache.root}: {error}"
-                ) from error
-            precision = build.precision
-        if precision != self.precision:
-            self.widened.append(graph.name)
-        with self._announce(f"Loading {graph.name}"):
-            return self._engine.load(graph, precision, self.device, folder)
+    def load(self, graph: Graph) -> Loaded:
+        *preferred, last = self.identities
+        warnings: list[str] = []
+        with torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext():
+            for name in preferred:
+                # A build can take minutes to fail, so `auto` remembers that. Naming the engine tries again.
+                key, failure_key = self._key(graph, name), self._key(graph, name, "failed")
+                if not self._cache.find(key) and (failure := self._cache.find(failure_key)):
+                    warnings.append(failure.description)
+                    continue
+                try:
+                    return self._load(graph, name, warnings)
+                except EngineError as error:
+                    warnings.append(f"{error}; the next engine took over")
+                    with suppress(OSError):
+                        self._cache.add(failure_key, warnings[-1], lambda _: "none")
+            return self._load(graph, last, warnings)
 
-    def _build(self, graph: Graph, folder: Path) -> str:
-        probes = graph.probes()
+    def _key(self, graph: Graph, name: str, *more: str) -> str:
+        parts = [graph.name, graph.key, repr(graph.inputs), self.identities[name], *more]
+        return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:32]
+
+    def _load(self, graph: Graph, name: str, warnings: list[str]) -> Loaded:
+        key, precision = self._key(graph, name), self.precision
+        with _blamed(f"engine {name} failed on {graph.name}"):
+            # Plain FP32 torch on the CPU is what the others are checked against.
+            if (name, self.device.type, precision) != ("torch", "cpu", "fp32"):
+                description = f"{graph.name}: {self.identities[name]}"
+                build = self._cache.find(key) or self._cache.add(
+                    key, description, lambda folder: self._build(graph, name, folder)
+                )
+                precision = build.precision
+            with self._announce(f"Loading {graph.name}"):
+                run = load_engine(name).load(graph, precision, self.device, self._cache.root / key)
+        if precision != self.precision:
+            warnings = [*warnings, f"{graph.name} runs in fp32: fp16 failed its self-check"]
+        return Loaded(run, name, precision, warnings)
+
+    def _build(self, graph: Graph, name: str, folder: Path) -> str:
+        engine, probes = load_engine(name), graph.probes()
 
         def attempt(precision: str) -> str:
-            with self._announce(f"Building and checking {graph.name} for {self._name}, {precision} (once)"):
-                self._engine.build(graph, precision, probes, folder)
-                run = self._engine.load(graph, precision, self.device, folder)
-                self_check(graph, precision, run, probes, self.device)
+            with self._announce(f"Building and checking {graph.name} for {name}, {precision} (once)"):
+                engine.build(graph, precision, probes, folder)
+                self_check(
+                    graph, precision, engine.load(graph, precision, self.device, folder), probes, self.device
+                )
             return precision
 
         try:
             return attempt(self.precision)
-        except SelfCheckError as error:
+        except SelfCheckError:
             if self.precision == "fp32" or not graph.may_widen:
-                raise SelfCheckError(
-                    f"engine {self._name}: {error}; try another engine or precision"
-                ) from error
+                raise
         for file in folder.iterdir():
             file.unlink()
         return attempt("fp32")
 
 
-class Runner:
-    """A graph on a runtime, loaded at first use. Takes tensors on any device. Safe to share among threads."""
-
-    def __init__(self, runtime: Runtime, graph: Graph) -> None:
-        self._runtime, self._graph = runtime, graph
-        self._run: Run | None = None
-
-    def load(self) -> Run:
-        if self._run is None:
-            with LOADING:
-                self._run = self._run if self._run is not None else self._runtime.load(self._graph)
-        return self._run
-
-    def __call__(self, *inputs: Tensor) -> Tensor:
-        return self.load()(*(upload(tensor, self._runtime.device) for tensor in inputs))
-
-
-def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """From pinned memory the copy is queued, and the host goes on to prepare the next one."""
-    if device.type == "cuda" and tensor.device.type == "cpu":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
+@contextmanager
+def _blamed(what: str) -> Iterator[None]:
+    """torch, its exporter and TensorRT raise `RuntimeError`. Errors of a graph's own code pass through."""
+    try:
+        yield
+    except (RuntimeError, OSError) as error:
+        kind = SelfCheckError if isinstance(error, SelfCheckError) else EngineError
+        raise kind(f"{what}: {str(error).strip().partition(chr(10))[0]}") from error

@@ -17,7 +17,7 @@ def self_check(graph: Graph, precision: str, run: Run, probes: Probes, device: t
     for inputs, plain_inputs in zip(probes, plain_probes, strict=True):
         got = run(*(tensor.to(device) for tensor in inputs))
         if problem := _difference(graph, precision, got.cpu().double(), plain(*plain_inputs).double()):
-            raise SelfCheckError(f"{graph.name} in {precision} failed its self-check: {problem}")
+            raise SelfCheckError(f"its self-check in {precision} found that {problem}")
 
 
 def _difference(graph: Graph, precision: str, got: Tensor, expected: Tensor) -> str | None:

@@ -10,34 +10,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from efs_kernels.contract import EPS, Params, Picks, check_shapes, check_values, host_array
+from efs_kernels.contract import EPS, Params, Picks
 from efs_kernels.numba_kernels import merge
+from efs_kernels.tensors import unit_signals
 
 _ANCHORS_AT_ONCE = 64  # keeps the cosines to the anchors from growing into an N x N matrix
 
 
 @torch.inference_mode()
 def select(features: Any, relevance: Any, params: Params) -> Picks:
-    f = _tensor(features)
-    r = _tensor(relevance).to(f.device)
-    check_shapes(f.shape, r.shape)
-    lengths = torch.linalg.vector_norm(f, dim=1)
-    check_values(*torch.stack([lengths, r]).cpu().numpy())
-    f /= lengths[:, None]
-
+    f, r = unit_signals(features, relevance)
     starts = _events(f, params)
     anchors = torch.stack([a + r[a:b].argmax() for a, b in pairwise([*starts, len(f)])])
     if len(f) <= params.k:
         return Picks.everything(len(f), anchors.tolist(), starts)
     *order, refined = _refine(f, r, anchors, params).tolist()
     return Picks.from_order(order, refined, starts)
-
-
-def _tensor(values: Any) -> Tensor:
-    """A float64 copy."""
-    if isinstance(values, Tensor):
-        return values.to(torch.float64, copy=True)
-    return torch.tensor(host_array(values), dtype=torch.float64)
 
 
 def _events(f: Tensor, params: Params) -> list[int]:

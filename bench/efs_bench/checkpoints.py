@@ -1,6 +1,8 @@
-"""Checkpoints with seeded random weights, saved as the real ones are. They need no download."""
+"""Tiny or full-size checkpoints with seeded random weights, made offline. Their tokenizers spell."""
 
 import string
+from pathlib import Path
+from typing import Any
 
 import torch
 import transformers as tf
@@ -10,8 +12,11 @@ TINY = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "in
 LETTERS = string.ascii_lowercase + string.digits + string.punctuation
 
 
-def randomise(model, seed):
+def _randomised(build: Any, config: Any, seed: int) -> Any:
     """Stock initial weights hide faults: biases are 0, norms are 1, and BLIP-2's ViT is nearly blind."""
+    with torch.device("meta"):  # the stock initialisation of a billion weights would only be overwritten
+        model = build(config)
+    model.to_empty(device="cpu")
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():
         for name, weight in model.named_parameters():
@@ -25,15 +30,17 @@ def randomise(model, seed):
     return model
 
 
-def dinov2(folder, seed=0, **changes):
-    config = tf.Dinov2Config(**TINY, image_size=98, patch_size=14, mlp_ratio=2, **changes)
-    randomise(tf.Dinov2Model(config), seed).save_pretrained(folder)
-    size, crop = {"shortest_edge": 64}, {"height": 56, "width": 56}
+def dinov2(folder: Path, seed: int = 0, full_size: bool = False, **changes: Any) -> Path:
+    shape = {"image_size": 518} if full_size else TINY | {"image_size": 98, "mlp_ratio": 2}
+    config = tf.Dinov2Config(**shape, patch_size=14, **changes)
+    _randomised(tf.Dinov2Model, config, seed).save_pretrained(folder)
+    edge, side = (256, 224) if full_size else (64, 56)
+    size, crop = {"shortest_edge": edge}, {"height": side, "width": side}
     tf.BitImageProcessorPil(size=size, crop_size=crop).save_pretrained(folder)
     return folder
 
 
-def siglip(folder, seed=0):
+def siglip(folder: Path, seed: int = 0) -> Path:
     vocabulary = {token: n for n, token in enumerate(["<pad>", "<eos>", "<unk>", *LETTERS])}
     backend = Tokenizer(models.BPE(vocabulary, [], unk_token="<unk>"))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
@@ -42,26 +49,24 @@ def siglip(folder, seed=0):
     tf.PreTrainedTokenizerFast(tokenizer_object=backend, **specials).save_pretrained(folder)
     text = TINY | {"vocab_size": len(vocabulary), "bos_token_id": None, "eos_token_id": 1}
     config = tf.SiglipConfig(text_config=text, vision_config=TINY | {"image_size": 48, "patch_size": 16})
-    randomise(tf.SiglipModel(config), seed).save_pretrained(folder)
+    _randomised(tf.SiglipModel, config, seed).save_pretrained(folder)
     tf.SiglipImageProcessorPil(size={"height": 48, "width": 48}, resample=2).save_pretrained(folder)
     return folder
 
 
-def blip2(folder, seed=0, full_size=False, **changes):
-    """Tiny and spelling letter by letter, or at the published size with BERT's tokenizer."""
-    if full_size:
-        tokenizer = tf.AutoTokenizer.from_pretrained("google-bert/bert-base-uncased")
-        vision, qformer, side = {}, {}, 224
-    else:
-        tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *LETTERS, *(f"##{c}" for c in LETTERS)]
-        tokenizer = tf.BertTokenizer(vocab={token: n for n, token in enumerate(tokens)})
+def blip2(folder: Path, seed: int = 0, full_size: bool = False, **changes: Any) -> Path:
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *LETTERS, *(f"##{c}" for c in LETTERS)]
+    tokenizer = tf.BertTokenizer(vocab={token: n for n, token in enumerate(tokens)})
+    tokenizer.add_special_tokens({"bos_token": "[DEC]"})
+    vision, qformer, side = {}, {"vocab_size": 30523}, 224
+    if not full_size:
         vision, side = TINY | {"hidden_size": 48, "image_size": 56}, 56
         qformer = TINY | {"num_hidden_layers": 4, "encoder_hidden_size": 48, "max_position_embeddings": 64}
-    tokenizer.add_special_tokens({"bos_token": "[DEC]"})
-    qformer |= {"vocab_size": len(tokenizer), "use_qformer_text_input": True}
+        qformer["vocab_size"] = len(tokenizer)
+    qformer["use_qformer_text_input"] = True
     tokenizer.add_tokens(["<image>"], special_tokens=True)  # as published: past the embedding table
     tokenizer.save_pretrained(folder)
     config = tf.Blip2Config(vision_config=vision, qformer_config=qformer, **changes)
-    randomise(tf.Blip2ForImageTextRetrieval(config), seed).save_pretrained(folder)
+    _randomised(tf.Blip2ForImageTextRetrieval, config, seed).save_pretrained(folder)
     tf.BlipImageProcessorPil(size={"height": side, "width": side}).save_pretrained(folder)
     return folder

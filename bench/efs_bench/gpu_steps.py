@@ -1,0 +1,144 @@
+"""The GPU check's steps. `python -m efs_bench.gpu_steps FUNCTION ARGUMENTS ANSWER` runs one."""
+
+import json
+import platform
+import sys
+from dataclasses import asdict
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from efs_bench.footage import make_long_video
+from efs_bench.measure import interleaved
+from efs_bench.questions import time_questions
+from efs_bench.selection import made_up_signals
+from efs_fast import ModelError, Selector, select_from_signals
+from efs_fast.batching import resized
+from efs_fast.cache import cache_root
+from efs_fast.config import PRESETS
+from efs_fast.devices import choose_device
+from efs_fast.doctor import examine
+from efs_fast.models import RELEVANCE_MODELS, STRUCTURE_MODELS
+from efs_fast.models.checkpoint import find_checkpoint
+from efs_fast.threads import usable_cores
+from efs_fast.video.job import Job
+from efs_fast.video.plan import plan_samples
+from efs_fast.video.timeline import read_timeline
+
+Result = dict[str, Any]
+
+
+def machine(device: str) -> Result:
+    device, usable = choose_device(device), {}  # type: ignore[var-annotated]
+    findings = examine(device)
+    for finding in findings:
+        usable.setdefault(finding.kind, []).extend([finding.name] * finding.usable)
+    about = {
+        "python": platform.python_version(),
+        "cores": usable_cores(),
+        "doctor": list(map(asdict, findings)),
+    }
+    return {"device": device, "usable": usable, **about}
+
+
+def video(work: str, small: bool) -> Result:
+    path, seconds = Path(work) / "long.mp4", 4 if small else 2470
+    return {
+        "path": str(path),
+        "video_seconds": seconds,
+        "mbit_per_s": make_long_video(path, seconds) * 8e-6 / seconds,
+    }
+
+
+def models(work: str, small: bool) -> Result:
+    """The paper's models if they have been downloaded, or else random ones of the same size."""
+    from efs_bench import checkpoints
+
+    folders, weights = {}, {}
+    for role, name, types, make in [
+        ("structure_model", PRESETS["paper"][0], STRUCTURE_MODELS, checkpoints.dinov2),
+        ("relevance_model", PRESETS["paper"][1], RELEVANCE_MODELS, checkpoints.blip2),
+    ]:
+        try:
+            if small:
+                raise ModelError
+            folder = find_checkpoint(name, types, cache_root(), role == "relevance_model").folder
+            weights[name] = "real"
+        except ModelError:
+            folder, weights[name] = Path(work) / role, "random, tiny" if small else "random, at the real size"
+            if not (folder / "preprocessor_config.json").exists():  # the last file to be written
+                make(folder, full_size=not small)
+        folders[role] = str(folder)
+    return {"folders": folders, "weights": weights}
+
+
+def build(options: dict[str, Any]) -> Result:
+    selector = Selector(**options)
+    selector.warm_up()
+    return {runner.graph.name: runner.load().precision for runner in selector._pipeline.runners}
+
+
+def kernels(device: str, names: list[str]) -> Result:
+    features, relevance = (torch.tensor(array, device=device) for array in made_up_signals(2470, 768))
+    # Without a GPU, `cuda` is the simulator.
+    slow = {"reference", "cuda"} if device == "cpu" else {"reference"}
+    rivals = {
+        name: partial(select_from_signals, features, relevance, kernels=name)
+        for name in names
+        if name not in slow
+    }
+    picks = {name: run() for name, run in rivals.items()}
+    if wrong := [name for name in rivals if picks[name] != picks["numba"]]:
+        raise AssertionError(f"{wrong} made other picks than numba")
+    return {f"{name}_ms": cost.wall_seconds * 1e3 for name, cost in interleaved(dict(rivals), 20).items()}
+
+
+def decoder(device: str, name: str, video: str, models: dict[str, Any]) -> Result:
+    """From the file to both models' pictures, with no model running."""
+    pipeline = Selector(device=device, decoder=name, engine="torch", kernels="numba", **models)._pipeline
+    finish = partial(resized, [pipeline.structure.pixels, pipeline.relevance.pixels])
+    seconds = []
+    for _ in range(2):
+        began = perf_counter()
+        plan = plan_samples(Path(video), read_timeline(Path(video), []), Fraction(1))
+        count = sum(1 for _ in pipeline.decoders.decode(Job(plan, finish, device=device), []))
+        pipeline.runtime.synchronize()
+        seconds.append(perf_counter() - began)
+    return {"frames": count, "cold_s": seconds[0], "warm_s": seconds[1]}
+
+
+def engine(device: str, name: str, video: str, models: dict[str, Any]) -> Result:
+    """The models alone, and then whole questions with the `auto` decoder and kernels."""
+    selector = Selector(device=device, engine=name, cache=False, **models)
+    # Short, because the random model's tokenizer spells letter by letter: this makes about 20 tokens.
+    answer, first, further = time_questions(selector, Path(video), 16, 10, ["What is the dog chewing?"])
+    pipeline, index = selector._pipeline, selector.index(video)
+    visions = (pipeline.structure, pipeline.relevance)
+    rows = torch.arange(pipeline.batch_size) % 3
+    pictures = [model.pixels.probe_pictures()[rows].to(device) for model in visions]
+
+    def see() -> None:
+        for model, batch in zip(visions, pictures, strict=True):
+            model.vision(batch)
+        pipeline.runtime.synchronize()
+
+    vision = interleaved({"": see}, 5)[""].wall_seconds / len(rows)
+    later = index.select(answer.question).timings
+    return {
+        "model_ms_per_frame": 1e3 * (vision + later["semantic_signal"] / index.candidates),
+        "first_question_s": first,
+        "further_question_ms": further * 1e3,
+        "selection_ms": later["selection"] * 1e3,
+        "peak_torch_gb": torch.cuda.max_memory_allocated(device) / 1e9 if device != "cpu" else None,
+        "first_answer": {key: answer.to_dict()[key] for key in ("config", "timings", "warnings")},
+        "picks": [frame.candidate for frame in answer.frames],
+    }
+
+
+if __name__ == "__main__":
+    function, arguments, answer_file = sys.argv[1:]
+    Path(answer_file).write_text(json.dumps(globals()[function](**json.loads(arguments))))

@@ -1,0 +1,22 @@
+"""The `device` flag."""
+
+import re
+
+from efs_fast.errors import ArgumentError, BackendError
+
+
+def choose_device(name: str) -> str:
+    """`cpu` or `cuda:N`."""
+    if not (match := re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", name)):
+        raise ArgumentError(f"device must be auto, cpu, cuda or cuda:N; got {name!r}")
+    import torch
+
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return "cpu"
+    if not torch.cuda.is_available():
+        why = "no NVIDIA GPU or driver was found" if torch.version.cuda else "install a CUDA build of torch"
+        raise BackendError(f"device {name} cannot be used: {why}")
+    number = torch.cuda.current_device() if match[1] is None else int(match[1])
+    if number >= (count := torch.cuda.device_count()):
+        raise BackendError(f"device {name} does not exist: the last GPU is cuda:{count - 1}")
+    return f"cuda:{number}"

@@ -1,0 +1,46 @@
+"""How a video is coded, and whether a GPU decoder can give the CPU decoder's pixels for it."""
+
+from dataclasses import dataclass
+
+from efs_fast.errors import BackendError
+from efs_fast.video.container import open_video
+from efs_fast.video.picture import HDR
+from efs_fast.video.plan import Plan
+
+BT601 = (0.299, 0.114)
+# The weights of red and blue in luma, by FFmpeg's number for the matrix. It takes 2, untagged, as BT.601.
+_MATRICES = {1: (0.2126, 0.0722), 2: BT601, 5: BT601, 6: BT601, 7: (0.212, 0.087), 9: (0.2627, 0.0593)}
+
+
+@dataclass(frozen=True)
+class Colour:
+    matrix: tuple[float, float]
+    full_range: bool
+
+
+@dataclass(frozen=True)
+class Coding:
+    codec: str
+    extradata: bytes
+    colour: Colour
+
+
+def read_coding(plan: Plan) -> Coding:
+    """Raises `BackendError`, with the reason, for a video that needs the CPU decoder."""
+    with open_video(plan.path) as source:
+        frame = next(source.pictures())
+        codec, extradata = source.codec.codec.canonical_name, source.codec.extradata or b""
+    geometry, pixels = plan.timeline.geometry, frame.format.name
+    for found, reason in [
+        (not plan.timeline.seekable, "its timestamps do not identify its pictures"),
+        (pixels not in ("yuv420p", "yuvj420p"), f"it is {pixels}, not 8-bit 4:2:0"),
+        (frame.color_trc in HDR, "it is HDR"),
+        (frame.colorspace not in _MATRICES, "its colour matrix is unusual"),
+        (frame.interlaced_frame, "it is interlaced"),
+        (geometry.pixel_aspect != 1, "its pixels are not square"),
+        (geometry.width % 2 or geometry.height % 2, "its width or height is odd"),
+    ]:
+        if found:
+            raise BackendError(reason)
+    full_range = frame.color_range == 2 or pixels == "yuvj420p"
+    return Coding(codec, extradata, Colour(_MATRICES[frame.colorspace], full_range))

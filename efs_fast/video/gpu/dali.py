@@ -1,0 +1,114 @@
+"""The DALI decoder. Without a GPU the same pipeline runs on DALI's CPU operators.
+
+DALI does not seek within a video that is given as bytes, so each range becomes a small file in memory.
+It gives only RGB, always by the BT.601 matrix, from which the decoded planes are worked back. See
+Note [FFmpeg's rounding].
+"""
+
+import io
+from fractions import Fraction
+from importlib import import_module
+from typing import Any
+
+import av
+import numpy as np
+import torch
+from av.bitstream import BitStreamFilterContext
+from torch import Tensor
+
+from efs_engines import INSTALL_GPU
+from efs_fast.errors import BackendError
+from efs_fast.threads import usable_cores
+from efs_fast.video.gpu.coding import BT601, Coding, Colour, read_coding
+from efs_fast.video.gpu.colour import rgb_to_nv12
+from efs_fast.video.gpu.lanes import decode_on_lanes
+from efs_fast.video.gpu.thinning import Clip
+from efs_fast.video.job import Decoded, Job
+
+_CPU_CODECS = ("vp8", "vp9", "mjpeg")
+_GPU_CODECS = (*_CPU_CODECS, "h264", "hevc", "av1")
+_GPU_LANES = 10  # DALI does not say how many engines the card has; an H100 has 7
+
+# Colours that clip in RGB are lost, and under the wrong matrix many would. Limited-range video
+# that is labelled full-range leaves them room.
+_AS_FULL_RANGE = {
+    "h264": "h264_metadata=video_full_range_flag=1",
+    "hevc": "hevc_metadata=video_full_range_flag=1",
+    "vp9": "vp9_metadata=color_range=pc",
+    "av1": "av1_metadata=color_range=pc",
+}
+
+
+def _library() -> Any:
+    try:
+        return import_module("nvidia.dali")
+    except ImportError as error:
+        raise BackendError(f"DALI cannot be imported ({error}); {INSTALL_GPU}") from error
+
+
+def identity(device: str) -> str:
+    return f"DALI {_library().__version__}" + (", on its CPU operators" if device == "cpu" else "")
+
+
+def decode(job: Job) -> Decoded:
+    coding, on_cpu = read_coding(job.plan), job.device == "cpu"
+    if coding.codec not in (_CPU_CODECS if on_cpu else _GPU_CODECS):
+        raise BackendError(f"it is {coding.codec}" + (", which DALI decodes only on a GPU" if on_cpu else ""))
+    lanes = min(usable_cores(), _GPU_LANES) if on_cpu else _GPU_LANES
+    return decode_on_lanes(job, coding, lanes, lambda: _Lane(coding, torch.device(job.device)))
+
+
+def _relabelled(coding: Coding) -> bool:
+    return not coding.colour.full_range and coding.codec in _AS_FULL_RANGE
+
+
+def clip_file(clip: Clip, coding: Coding) -> bytes:
+    """A video of its own, whose frame numbers are the clip's places. Uses up the clip's packets."""
+    source, file, tick = clip.packets[0].stream, io.BytesIO(), Fraction(1, 25)
+    kind, options = ("webm", {}) if coding.codec == "vp8" else ("mp4", {"use_editlist": "0"})
+    delay = max(n - place for n, place in enumerate(clip.places))  # none is shown before it is decoded
+    with av.open(file, "w", format=kind, options=options) as container:
+        stream = container.add_stream_from_template(source, opaque=True)
+        relabel = BitStreamFilterContext(
+            _AS_FULL_RANGE[coding.codec] if _relabelled(coding) else "null", source, stream
+        )
+        stream.codec_context.codec_tag = "\0" * 4  # the filter copied the old container's
+        for n, (packet, place) in enumerate(zip(clip.packets, clip.places, strict=True)):
+            for out in relabel.filter(packet):
+                out.stream, out.time_base = stream, tick
+                out.dts, out.pts, out.duration = n, place + delay, 1
+                container.mux(out)
+    return file.getvalue()
+
+
+class _Lane:
+    """A pipeline that takes one clip at a time. In a batch, each clip would wait for the longest."""
+
+    def __init__(self, coding: Coding, device: torch.device) -> None:
+        dali = _library()
+        self._coding = coding
+        self._colour = Colour(BT601, coding.colour.full_range or _relabelled(coding))
+        self._pipeline = dali.Pipeline(
+            batch_size=1, num_threads=1, device_id=device.index, prefetch_queue_depth=1
+        )
+        with self._pipeline:
+            video = dali.fn.decoders.video(
+                dali.fn.external_source(name="clip", dtype=dali.types.UINT8, ndim=1),
+                frames=dali.fn.external_source(name="frames", dtype=dali.types.INT32, ndim=1),
+                device="cpu" if device.type == "cpu" else "mixed",
+                pad_mode="none",  # or a missing frame comes back black
+                affine=False,  # or every lane is pinned to the same core
+            )
+            self._pipeline.set_outputs(video)
+
+    def __call__(self, clip: Clip) -> list[Tensor]:
+        data = np.frombuffer(clip_file(clip, self._coding), np.uint8)
+        try:
+            (output,) = self._pipeline.run(clip=[data], frames=[np.array(clip.wanted, np.int32)])
+        except RuntimeError as error:  # its message begins with a traceback
+            raise BackendError(str(error).rpartition("encountered:")[2]) from error
+        rgb = torch.from_dlpack(output[0])
+        frames = [rgb_to_nv12(frame, self._colour) for frame in rgb]
+        if rgb.is_cuda:
+            torch.cuda.current_stream().synchronize()  # before DALI gets its buffer back
+        return frames

@@ -1,0 +1,83 @@
+"""All that the GPU decoders share: thinned clips in, on several lanes; checked, upright frames out."""
+
+from collections.abc import Callable
+from contextlib import closing, nullcontext
+from functools import partial
+from itertools import islice
+
+import av
+import torch
+from torch import Tensor
+
+from efs_fast.errors import BackendError
+from efs_fast.video.gpu.coding import Coding
+from efs_fast.video.gpu.colour import nv12_to_rgb
+from efs_fast.video.gpu.self_check import checked
+from efs_fast.video.gpu.thinning import Clip, thin
+from efs_fast.video.job import Decoded, Job
+from efs_fast.video.plan import KeyframeRange
+from efs_fast.video.seeking import PacketReader, ShortcutError
+
+Lane = Callable[[Clip], list[Tensor]]
+"""One decoder. Gives a clip's wanted frames as new NV12 tensors, made on torch's current stream."""
+
+_CLIP_BYTES = 2 << 30  # for the wanted frames of all clips that are being decoded, as RGB
+_CONVERTED_PIXELS = 1 << 24  # at a time; each takes about 30 bytes on its way
+
+
+def decode_on_lanes(job: Job, coding: Coding, lanes: int, open_lane: Callable[[], Lane]) -> Decoded:
+    ranges, geometry = job.plan.ranges(), job.plan.timeline.geometry
+    largest = max(len(span.wanted) for span in ranges)
+    lanes = min(lanes, _CLIP_BYTES // (largest * 3 * geometry.width * geometry.height))
+    if lanes == 0:
+        raise BackendError(f"{largest} wanted frames hang on one keyframe, too many to hold")
+    nv12 = job.in_parallel(ranges, lanes, partial(_run_lane, job, coding, open_lane))
+    # The first frame; the deepest into the second GOP; and one from a lane's second clip.
+    spans = ranges[: lanes + 1]
+    probes = [job.plan.frames[0], *(max(span.wanted.values()) for span in (spans[:2][-1], spans[-1]))]
+    return checked(job, _finished(job, coding, nv12), probes)
+
+
+def _run_lane(
+    job: Job, coding: Coding, open_lane: Callable[[], Lane], ranges: list[KeyframeRange]
+) -> Decoded:
+    geometry, stream = job.plan.timeline.geometry, None
+    if job.device != "cpu":
+        torch.cuda.set_device(job.device)
+        # High priority gets its copies in among the models' kernels. It also keeps it apart from
+        # the streams that capture CUDA graphs, since torch hands streams out from a pool.
+        stream = torch.cuda.Stream(priority=-1)
+    on_stream = torch.cuda.stream(stream) if stream else nullcontext()
+    with on_stream, PacketReader(job.plan.path, job.plan.timeline) as reader:
+        lane = open_lane()
+        for span in ranges:
+            try:
+                frames = lane(thin(reader, span, coding))
+            except ShortcutError:
+                raise BackendError("it cannot be seeked") from None
+            except av.FFmpegError as error:  # about our clip, not about the user's file
+                raise BackendError(f"a clip of it cannot be made: {error.strerror}") from error
+            if any(frame.shape != (geometry.height * 3 // 2, geometry.width) for frame in frames):
+                raise BackendError("its picture size changes")
+            if stream:
+                stream.synchronize()
+            yield from ((i, [frame]) for i, frame in zip(span.wanted.values(), frames, strict=True))
+
+
+def _finished(job: Job, coding: Coding, nv12: Decoded) -> Decoded:
+    """In batches and in the consumer's thread, which takes far fewer launches than each lane would."""
+    geometry = job.plan.timeline.geometry
+    count = min(max(_CONVERTED_PIXELS // (geometry.width * geometry.height), 1), 16)
+    flips = [axis for axis, flipped in [(1, geometry.flip_y), (2, geometry.flip_x)] if flipped]
+    with closing(nv12):
+        while batch := list(islice(nv12, count)):
+            with job.busy:
+                frames = [frame for _, (frame,) in batch]
+                if frames[0].is_cuda:
+                    for frame in frames:  # or its lane could reuse the memory before this stream has read it
+                        frame.record_stream(torch.cuda.current_stream(frame.device))
+                rgb = nv12_to_rgb(torch.stack(frames), coding.colour)
+                rgb = rgb.transpose(1, 2) if geometry.transpose else rgb
+                results = job.finish(rgb.flip(flips) if flips else rgb)
+            for n, (index, _) in enumerate(batch):
+                yield index, [pictures[n] for pictures in results]

@@ -1,0 +1,83 @@
+"""The TensorRT engine. It reads and writes torch's own memory, on a stream of its own."""
+
+import hashlib
+from pathlib import Path
+from threading import Lock
+
+import torch
+from torch import Tensor
+
+from efs_engines import EngineError
+from efs_engines.export import OPSET, export_onnx
+from efs_engines.graph import Graph, Probes, Run
+from efs_engines.tensorrt_build import build_engine, ensure, library, logger
+
+_FILE = "model.engine"
+_ALIGNMENT = 256
+
+
+def identity(device: torch.device) -> str:
+    trt = library()
+    if device.type != "cuda":
+        raise EngineError("it needs a CUDA device")
+    return f"{trt.__name__} {trt.__version__}, opset {OPSET}"
+
+
+def build(graph: Graph, precision: str, probes: Probes, folder: Path) -> None:
+    onnx = folder / "model.onnx"
+    export_onnx(graph, precision, probes[0], onnx)
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else ""
+    name = hashlib.sha256(f"{library().__name__} {library().__version__} {gpu}".encode()).hexdigest()[:32]
+    (folder / _FILE).write_bytes(build_engine(onnx, graph.inputs, folder.parent / f"{name}.timing"))
+    for file in folder.glob("model.onnx*"):
+        file.unlink()  # the engine has its own copy of the weights
+
+
+def load(graph: Graph, precision: str, device: torch.device, folder: Path) -> Run:
+    return _Context(folder / _FILE, list(graph.inputs), device)
+
+
+class _Context:
+    def __init__(self, path: Path, names: list[str], device: torch.device) -> None:
+        trt = library()
+        self._names, self._device, self._lock = names, device, Lock()
+        self._runtime = trt.Runtime(logger())
+        self._engine = ensure(self._runtime.deserialize_cuda_engine(path.read_bytes()), "load the engine")
+        # Scratch memory comes from torch for each call: engines share it, and it shrinks with the batch.
+        strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        self._context = ensure(self._engine.create_execution_context(strategy), "create a context")
+        self._dtype = {trt.float32: torch.float32, trt.float16: torch.float16}[
+            self._engine.get_tensor_dtype("output")
+        ]
+        self._stream = torch.cuda.Stream(device)  # on the default stream, TensorRT waits for the whole device
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        context = self._context
+        tensors = dict(zip(self._names, map(_addressable, inputs), strict=True))
+        with self._lock, torch.cuda.device(self._device):
+            for name, tensor in tensors.items():
+                ensure(
+                    context.set_input_shape(name, tuple(tensor.shape)), f"take {name} of shape {tensor.shape}"
+                )
+            shape, size = (
+                tuple(context.get_tensor_shape("output")),
+                context.update_device_memory_size_for_shapes(),
+            )
+            tensors["output"] = torch.empty(shape, dtype=self._dtype, device=self._device)
+            scratch = torch.empty(size, dtype=torch.uint8, device=self._device)
+            context.set_device_memory(scratch.data_ptr(), size)
+            for name, tensor in tensors.items():
+                ensure(context.set_tensor_address(name, tensor.data_ptr()), f"bind {name}")
+            # The caller's stream owns all these tensors. As it waits for ours, none is reused too soon.
+            caller = torch.cuda.current_stream()
+            self._stream.wait_stream(caller)
+            queued = context.execute_async_v3(self._stream.cuda_stream)
+            caller.wait_stream(self._stream)
+            ensure(queued, "run the engine")
+        return tensors["output"]
+
+
+def _addressable(tensor: Tensor) -> Tensor:
+    """Only a strided or oddly placed view is copied."""
+    tensor = tensor.contiguous()
+    return tensor.clone() if tensor.data_ptr() % _ALIGNMENT else tensor

@@ -1,0 +1,53 @@
+"""The GPU check itself, as far as it goes without a GPU."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from efs_bench import gpu_check
+
+SCRIPT = Path(__file__).parent.parent / "bench" / "gpu_check.py"
+
+
+def check(out, *flags, **environment):
+    command = [sys.executable, SCRIPT, "--out", out, *flags]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+
+
+def test_without_a_gpu_it_fails_and_keeps_its_report(tmp_path):
+    out = tmp_path / "report.json"
+    done = check(out, CUDA_VISIBLE_DEVICES="")
+    assert done.returncode == 1 and "device cuda cannot be used" in done.stdout
+    report = out.read_text()
+    assert not json.loads(report)["passed"]
+    assert check(out).returncode == 2 and out.read_text() == report
+
+
+@pytest.mark.full_size
+def test_a_rehearsal_times_every_back_end_of_the_cpu(tmp_path):
+    done = check(tmp_path / "report.json", "--rehearse", "--minutes", "20")
+    assert done.returncode == 0, done.stdout
+    steps = json.loads((tmp_path / "report.json").read_text())["steps"]
+    assert set(steps["models"]["result"]["weights"].values()) == {"random, tiny"}
+    assert steps["decoder cpu"]["result"]["frames"] == 4
+    assert set(steps["kernels"]["result"]) == {"numba_ms", "torch_ms"}
+    for engine in ("torch", "onnx"):
+        assert steps[f"engine {engine}"]["result"].keys() >= gpu_check.TARGETS.keys()
+
+
+def test_a_step_that_crashes_or_hangs_does_not_stop_the_next(tmp_path):
+    steps = gpu_check._Steps(tmp_path, tmp_path / "report.json", {"steps": {}})
+    for name, program, seconds in [
+        ("crash", "print('why', flush=True); os.abort()", 60),
+        ("hang", "signal.pause()", 1),
+        ("fine", "", 60),
+    ]:
+        steps.python(name, ["-c", f"import os, signal; {program}"], time.monotonic() + seconds)
+    found = steps.report["steps"]
+    assert [step["status"] for step in found.values()] == ["failed", "out of time", "ok"]
+    assert "why" in found["crash"]["output"]

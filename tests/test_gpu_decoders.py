@@ -1,0 +1,311 @@
+"""The GPU decoders: their shared parts against FFmpeg, DALI on its CPU operators, and both on a GPU."""
+
+import io
+import os
+import subprocess
+import sys
+from fractions import Fraction
+from importlib.util import find_spec
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import interpolate
+
+import videos
+from efs_fast import BackendError, sample_frames
+from efs_fast.video import decoders
+from efs_fast.video.gpu import dali, lanes
+from efs_fast.video.gpu.coding import _MATRICES, BT601, Colour, read_coding
+from efs_fast.video.gpu.colour import nv12_to_rgb, rgb_to_nv12
+from efs_fast.video.gpu.nal import NalStream
+from efs_fast.video.gpu.thinning import thin
+from efs_fast.video.job import Job
+from efs_fast.video.plan import Plan, plan_samples
+from efs_fast.video.seeking import PacketReader
+from efs_fast.video.timeline import read_timeline
+from videos import STREAMS, decode_all, write
+
+THINNED = [name for name in STREAMS if name.startswith(("h264", "base", "one", "open", "hevc", "vp", "av1"))]
+needs_dali = pytest.mark.needs("nvidia.dali")
+
+
+def plan_of(path, fps=1):
+    return plan_samples(path, read_timeline(path, []), Fraction(fps))
+
+
+def clips_of(plan):
+    coding = read_coding(plan)
+    with PacketReader(plan.path, plan.timeline) as reader:
+        for span in plan.ranges():
+            yield span, thin(reader, span, coding), coding
+
+
+def bt709(stream):
+    stream.codec_context.colorspace, stream.codec_context.color_range = 1, 1
+
+
+def photo(n, scene):
+    """Large enough for any NVDEC, with the detail and colours of a real picture."""
+    return np.roll(videos.photograph(scene), 3 * n, axis=1)
+
+
+@pytest.mark.parametrize("name", THINNED)
+def test_thinned_clips_are_bit_exact_in_both_forms(name, tmp_path):
+    path = write(tmp_path / name, 120, 20, *STREAMS[name])
+    timeline, rng = read_timeline(path, []), np.random.default_rng(0)
+    plain = decode_all(path, "yuv420p")
+    for count in (1, 3, 6, 6, 20, 120):
+        for span, clip, coding in clips_of(
+            Plan(path, timeline, sorted(rng.choice(120, count, False).tolist()))
+        ):
+            # As NVDEC gets it: a decoder that knows nothing of the container.
+            decoder = av.CodecContext.create(coding.codec.replace("av1", "libdav1d"), "r")
+            packets = [*map(av.Packet, clip.elementary_stream(coding)), None]
+            raw = [frame.to_ndarray() for packet in packets for frame in decoder.decode(packet)]
+            # As DALI gets it.
+            muxed = decode_all(io.BytesIO(dali.clip_file(clip, coding)), "yuv420p")
+            for pictures in (raw, muxed):
+                assert len(pictures) == len(clip.places)
+                for place, index in zip(clip.wanted, span.wanted.values(), strict=True):
+                    assert np.array_equal(pictures[place], plain[index])
+
+
+@pytest.mark.parametrize("name", ["h264.mp4", "h264.ts", "hevc_layers.mkv"])
+def test_thinning_drops_the_non_reference_pictures(name, tmp_path):
+    clips = list(clips_of(plan_of(write(tmp_path / name, 120, 20, *STREAMS[name]))))
+    assert sum(len(clip.packets) for _, clip, _ in clips) < 0.7 * sum(
+        s.last - s.first + 1 for s, _, _ in clips
+    )
+
+
+def test_hevc_keeps_what_a_higher_layer_or_a_later_picture_may_need():
+    def packet(*units):
+        return b"".join(b"\0\0\1" + bytes([kind << 1, layer + 1, 0x80]) for kind, layer in units)
+
+    unreferenced, parameters = 0, 34
+    packets = [packet((unreferenced, 0)), packet((unreferenced, 1)), packet((unreferenced, 1))]
+    nal = NalStream("hevc", b"")
+    assert nal.needed(packets, [False, False, True]) == [True, False, True]
+    assert nal.needed(packets, [False, False, False]) == [False, False, False]
+    assert nal.needed([packet((parameters, 0), (unreferenced, 0))], [False]) == [True]
+
+
+@pytest.mark.parametrize("name", ["h264.mp4", "h264.ts", "hevc_open_gop.mp4", "vp9.webm", "av1.mp4"])
+def test_bt709_clips_are_relabelled_for_dali_with_the_same_planes(name, tmp_path):
+    path = write(tmp_path / name, 60, 20, *STREAMS[name], setup=bt709)
+    with av.open(path) as container:
+        plain = [frame.to_ndarray() for frame in container.decode(video=0)]
+    for span, clip, coding in clips_of(plan_of(path)):
+        with av.open(io.BytesIO(dali.clip_file(clip, coding))) as container:
+            frames = list(container.decode(video=0))
+        for place, index in zip(clip.wanted, span.wanted.values(), strict=True):
+            assert frames[place].color_range == 2 and np.array_equal(frames[place].to_ndarray(), plain[index])
+
+
+def as_nv12(frame):
+    planes, height = frame.to_ndarray(), frame.height
+    return torch.tensor(
+        np.vstack([planes[:height], planes[height:].reshape(2, -1).T.reshape(height // 2, -1)])
+    )
+
+
+@pytest.mark.parametrize("full_range", [False, True])
+@pytest.mark.parametrize("matrix", _MATRICES)
+def test_colour_conversion_is_ffmpegs_bit_for_bit(matrix, full_range, device):
+    planes = np.random.default_rng(0).integers(0, 256, (384, 262), np.uint8)
+    frame = av.VideoFrame.from_ndarray(planes, format="yuv420p")
+    frame.colorspace, frame.color_range = matrix, 1 + full_range
+    ours = nv12_to_rgb(as_nv12(frame)[None].to(device), Colour(_MATRICES[matrix], full_range))[0]
+    assert np.array_equal(ours.cpu(), frame.to_ndarray(format="rgb24"))
+
+
+@pytest.mark.parametrize("full_range", [False, True])
+def test_planes_are_recovered_from_rgb_that_was_rounded_to_nearest(full_range, device):
+    """The arithmetic of DALI's GPU kernel, as BT.601 defines it, on colours that do not clip."""
+    rng = np.random.default_rng(0)
+    y, (u, v) = rng.integers(80, 170, (32, 32)), rng.integers(-30, 30, (2, 16, 16))
+    luma, gain = (y, 1) if full_range else ((y - 16) * 255 / 219, 255 / 224)
+    cb, cr = (
+        gain
+        * interpolate(torch.tensor(np.array([[u, v]], float)), scale_factor=2, mode="bilinear")[0].numpy()
+    )
+    rgb = np.stack([luma + 1.402 * cr, luma - 0.344136 * cb - 0.714136 * cr, luma + 1.772 * cb], -1)
+    found = rgb_to_nv12(torch.tensor(rgb.round(), device=device).byte(), Colour(BT601, full_range))
+    error = np.abs(found.cpu().numpy() - np.vstack([y, np.stack([u, v], -1).reshape(16, 32) + 128]))
+    assert error[:32].max() == 0 and error.max() <= 1 and error[32:].mean() < 0.05
+
+
+def on_gpu(name, module):
+    return [pytest.param(name, stream, marks=[pytest.mark.cuda, pytest.mark.needs(module)]) for stream in (
+        "h264.mp4", "h264.ts", "open_gop.mp4", "hevc_open_gop.mp4", "vp9.webm",
+    )]  # fmt: skip
+
+
+@pytest.mark.parametrize("setup", [None, bt709, lambda stream: stream.set_display_rotation(90, True)])
+@pytest.mark.parametrize(
+    ("decoder", "name"),
+    [
+        *(pytest.param("dali", name, marks=needs_dali) for name in ("vp8.webm", "vp9.webm", "mjpeg.mov")),
+        *on_gpu("dali", "nvidia.dali"),
+        *on_gpu("nvdec", "PyNvVideoCodec"),
+    ],
+)
+def test_every_decoder_gives_the_cpu_decoders_frames(decoder, name, setup, tmp_path):
+    path = write(tmp_path / name, 300, 20, *STREAMS[name], draw=photo, setup=setup)
+    for ours, right in zip(sample_frames(path, 1.5, decoder), sample_frames(path, 1.5, "cpu"), strict=True):
+        assert (ours.seconds, ours.frame_index) == (right.seconds, right.frame_index)
+        assert ours.pixels.shape == right.pixels.shape and ours.pixels.flags.c_contiguous
+        assert np.abs(ours.pixels.astype(int) - right.pixels).mean() <= {"nvdec": 0, "dali": 0.5}[decoder]
+
+
+@needs_dali
+def test_a_selector_works_on_dali_and_names_it(make_selector, tmp_path):
+    path = write(tmp_path / "v.webm", 120, 10, *STREAMS["vp9.webm"], draw=photo, setup=bt709)
+    with make_selector(decoder="dali") as selector:
+        ours = selector.index(path)
+    right = make_selector().index(path)
+    assert not right.cached
+    assert torch.cosine_similarity(ours.signals.features, right.signals.features).min() >= 0.9999
+    assert make_selector(decoder="dali").select(path, "a cat").config.decoder == "dali"
+
+
+@pytest.fixture
+def vp9(tmp_path):
+    return write(tmp_path / "v.webm", 240, 20, *STREAMS["vp9.webm"], draw=photo)
+
+
+def spoil_lanes(monkeypatch, fault, from_clip=0):
+    """Applies `fault(decode, clip)` to each lane's clips, from its nth on."""
+    real = dali._Lane.__call__
+
+    def call(lane, clip):
+        lane.clips = getattr(lane, "clips", 0) + 1
+        return fault(lambda clip: real(lane, clip), clip) if lane.clips > from_clip else real(lane, clip)
+
+    monkeypatch.setattr(dali._Lane, "__call__", call)
+    monkeypatch.setattr(dali, "usable_cores", lambda: 2)
+    monkeypatch.setattr(dali, "_GPU_LANES", 2)
+
+
+def one_frame_early(decode, clip):
+    return decode(type(clip)(clip.packets, clip.places, [max(place - 1, 0) for place in clip.wanted]))
+
+
+def one_level_brighter(decode, clip):
+    return [frame + 1 for frame in decode(clip)]
+
+
+def a_small_blot(decode, clip):
+    frames = decode(clip)
+    for frame in frames:
+        frame[:8, :8] ^= 128
+    return frames
+
+
+@needs_dali
+@pytest.mark.parametrize("from_clip", [0, 1])
+@pytest.mark.parametrize("fault", [one_frame_early, one_level_brighter, a_small_blot])
+def test_a_wrong_frame_is_caught_before_any_is_given_out(fault, from_clip, vp9, monkeypatch):
+    spoil_lanes(monkeypatch, fault, from_clip)
+    with pytest.raises(BackendError, match="differs from the CPU decoder's"):
+        next(sample_frames(vp9, decoder="dali"))
+
+
+@pytest.fixture
+def dali_then_cpu():
+    """What `auto` is on a GPU without PyNvVideoCodec."""
+    chain = decoders.Decoders("dali", "cpu")
+    chain.identities["cpu"] = ""
+
+    def run(path):
+        job, used = Job(plan_of(path)), []
+        found = {index: torch.as_tensor(pixels).numpy() for index, (pixels,) in chain.decode(job, used)}
+        plain = decode_all(path)
+        assert list(found) == job.plan.frames
+        assert all(np.abs(found[n].astype(int) - plain[n]).mean() < 0.5 for n in found)
+        return used, job.warnings
+
+    return run
+
+
+@needs_dali
+def test_auto_hands_over_and_says_why(dali_then_cpu, vp9, tmp_path, monkeypatch):
+    assert dali_then_cpu(vp9) == (["dali"], [])
+    used, (warning,) = dali_then_cpu(write(tmp_path / "h264.mp4"))
+    assert used == ["cpu"] and "dali cannot decode this video: it is h264" in warning
+
+    monkeypatch.setattr(lanes, "_CONVERTED_PIXELS", 1)
+    spoil_lanes(monkeypatch, lambda *_: 1 / 0, from_clip=3)
+    used, (warning,) = dali_then_cpu(vp9)
+    assert used == ["dali", "cpu"] and "division by zero" in warning
+
+
+@needs_dali
+def test_memory_for_clips_is_bounded(vp9, monkeypatch):
+    monkeypatch.setattr(lanes, "_CLIP_BYTES", 29 * photo(0, 0).nbytes)
+    assert len(list(sample_frames(vp9, 10, "dali"))) == 120
+    with pytest.raises(BackendError, match="30 wanted frames hang on one keyframe"):
+        next(sample_frames(vp9, 20, "dali"))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "pixels", "reason"),
+    [
+        ("v.mp4", None, "yuv420p10le", "yuv420p10le, not 8-bit 4:2:0"),
+        ("v.mp4", None, "yuv444p", "yuv444p, not 8-bit 4:2:0"),
+        ("v.mp4", {"x264-params": "interlaced=1"}, "yuv420p", "interlaced"),
+        ("v.ts", {"x264-params": "sar=2/1"}, "yuv420p", "not square"),
+        ("v.avi", None, "yuv420p", "timestamps"),
+    ],
+)
+def test_what_needs_the_cpu_is_known_before_a_gpu_is_tried(name, options, pixels, reason, tmp_path):
+    path = write(
+        tmp_path / name, 30, options=options, setup=lambda s: setattr(s.codec_context, "pix_fmt", pixels)
+    )
+    with pytest.raises(BackendError, match=reason):
+        read_coding(plan_of(path))
+
+
+def test_a_named_decoder_that_cannot_run_is_an_error(make_selector):
+    with pytest.raises(BackendError, match="decoder nvdec cannot run"):
+        make_selector(decoder="nvdec")
+
+
+_BINDINGS = """
+import ctypes, importlib.util, sys
+from efs_fast.video.gpu import nvdec
+from efs_fast.video.gpu.coding import Coding
+spec = importlib.util.spec_from_file_location("_PyNvVideoCodec", sys.argv[1])
+nvc = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(nvc)
+data = b"picture"
+packet = nvdec.packet_data(nvc, data, 7)
+print(ctypes.string_at(packet.bsl_data, packet.bsl), packet.pts, nvdec.packet_data(nvc, b"", 0).bsl)
+for codec in nvdec._CODECS:
+    try:
+        nvdec.capabilities(nvc, 0, Coding(codec, b"", None))
+    except (TypeError, AttributeError):
+        raise
+    except Exception:
+        print("reached the driver", flush=True)
+nvdec.create_decoder(nvc, 0, Coding("hevc", b"", None), 1234)  # ends the process on a driver error
+"""
+
+
+@pytest.mark.needs("PyNvVideoCodec")
+def test_the_real_nvdec_bindings_accept_our_arguments(tmp_path):
+    """They load against a driver that finds no device, which is as far as they go without a GPU."""
+    library = max(Path(find_spec("PyNvVideoCodec").origin).parent.glob("PyNvVideoCodec_*.so"))
+    symbols = subprocess.check_output(["nm", "-Du", library], text=True).split()
+    source = "".join(f"int {s}() {{ return 100; }}\n" for s in symbols if s[:2] == "cu" and s[2].isupper())
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libcuda.so.1"], input=source, text=True
+    )
+    environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
+    command = [sys.executable, "-c", _BINDINGS, library]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert "b'picture' 7 0" in done.stdout and done.stdout.count("reached the driver") == 5
+    assert "CUDA driver API error" in done.stdout + done.stderr and "Traceback" not in done.stderr
