@@ -28,7 +28,9 @@ from efs_fast.video.seeking import PacketReader
 from efs_fast.video.timeline import read_timeline
 from videos import STREAMS, decode_all, write
 
-THINNED = [name for name in STREAMS if name.startswith(("h264", "base", "one", "open", "hevc", "vp", "av1"))]
+THINNED = [
+    name for name in STREAMS if name.startswith(("h264", "base", "one", "open_gop_flat", "hevc", "vp", "av1"))
+]
 needs_dali = pytest.mark.needs("nvidia.dali")
 
 
@@ -93,7 +95,7 @@ def test_hevc_keeps_what_a_higher_layer_or_a_later_picture_may_need():
     assert nal.needed([packet((parameters, 0), (unreferenced, 0))], [False]) == [True]
 
 
-@pytest.mark.parametrize("name", ["h264.mp4", "h264.ts", "hevc_open_gop.mp4", "vp9.webm", "av1.mp4"])
+@pytest.mark.parametrize("name", ["h264.mp4", "h264.ts", "hevc_open_gop.mp4", "vp9.webm"])
 def test_bt709_clips_are_relabelled_for_dali_with_the_same_planes(name, tmp_path):
     path = write(tmp_path / name, 60, 20, *STREAMS[name], setup=bt709)
     with av.open(path) as container:
@@ -103,6 +105,46 @@ def test_bt709_clips_are_relabelled_for_dali_with_the_same_planes(name, tmp_path
             frames = list(container.decode(video=0))
         for place, index in zip(clip.wanted, span.wanted.values(), strict=True):
             assert frames[place].color_range == 2 and np.array_equal(frames[place].to_ndarray(), plain[index])
+
+
+def test_a_cropped_h264_clip_shows_dali_its_coded_size(tmp_path):
+    path = write(tmp_path / "v.mp4", 30, draw=lambda *a: photo(*a)[:184, :250])
+    for span, clip, coding in clips_of(plan_of(path)):
+        data = dali.clip_file(clip, coding)
+        assert (256).to_bytes(2) + (192).to_bytes(2) in data[data.index(b"stsd") :][:80]
+        with av.open(io.BytesIO(data)) as container, av.open(path) as source:
+            frames, plain = ([f.to_ndarray() for f in c.decode(video=0)] for c in (container, source))
+        for place, index in zip(clip.wanted, span.wanted.values(), strict=True):
+            assert frames[place].shape == (288, 256)
+            assert np.array_equal(frames[place][:184, :250], plain[index][:184])
+
+
+def test_clips_that_a_gpu_might_decode_differently_are_refused(tmp_path):
+    with pytest.raises(BackendError, match="open GOPs"):
+        list(clips_of(plan_of(write(tmp_path / "open.mp4", 120, 20, *STREAMS["open_gop.mp4"]))))
+
+    first = videos.remux(write(tmp_path / "a.mp4", 60), tmp_path / "a.ts", shift_seconds=1)
+    second = videos.remux(write(tmp_path / "b.mp4", 60, draw=photo), tmp_path / "b.ts", shift_seconds=4)
+    (tmp_path / "joined.ts").write_bytes(first.read_bytes() + second.read_bytes())
+    with pytest.raises(BackendError, match="coding changes"):
+        list(clips_of(plan_of(tmp_path / "joined.ts")))
+
+
+@pytest.mark.parametrize("lag", [0, 16])
+def test_hidden_vp9_pictures_are_seen(lag, tmp_path):
+    options = {
+        "auto-alt-ref": "1",
+        "lag-in-frames": str(lag),
+        "deadline": "realtime",
+        "cpu-used": "5",
+        "b": "200k",
+    }
+    path = write(tmp_path / "v.webm", 60, 20, "libvpx-vp9", options, draw=photo)
+    with av.open(path) as container:
+        split = av.BitStreamFilterContext("vp9_superframe_split", container.streams.video[0])
+        pictures = sum(len(split.filter(packet)) for packet in container.demux(video=0) if packet.size)
+    hidden = any(dali.hides_pictures(clip, coding) for _, clip, coding in clips_of(plan_of(path, 20)))
+    assert hidden == (pictures > 60) == (lag > 0)
 
 
 def as_nv12(frame):
@@ -122,25 +164,27 @@ def test_colour_conversion_is_ffmpegs_bit_for_bit(matrix, full_range, device):
     assert np.array_equal(ours.cpu(), frame.to_ndarray(format="rgb24"))
 
 
+@pytest.mark.parametrize("neutral", [128, 127.5])
 @pytest.mark.parametrize("full_range", [False, True])
-def test_planes_are_recovered_from_rgb_that_was_rounded_to_nearest(full_range, device):
-    """The arithmetic of DALI's GPU kernel, as BT.601 defines it, on colours that do not clip."""
+def test_a_textbook_conversion_is_undone_where_nothing_clips(full_range, neutral, device):
     rng = np.random.default_rng(0)
     y, (u, v) = rng.integers(80, 170, (32, 32)), rng.integers(-30, 30, (2, 16, 16))
     luma, gain = (y, 1) if full_range else ((y - 16) * 255 / 219, 255 / 224)
     cb, cr = (
         gain
-        * interpolate(torch.tensor(np.array([[u, v]], float)), scale_factor=2, mode="bilinear")[0].numpy()
+        * interpolate(torch.tensor(np.array([[u, v]]) + 128.0 - neutral), scale_factor=2, mode="bilinear")[
+            0
+        ].numpy()
     )
     rgb = np.stack([luma + 1.402 * cr, luma - 0.344136 * cb - 0.714136 * cr, luma + 1.772 * cb], -1)
-    found = rgb_to_nv12(torch.tensor(rgb.round(), device=device).byte(), Colour(BT601, full_range))
+    found = rgb_to_nv12(torch.tensor(rgb.round(), device=device).byte(), Colour(BT601, full_range), neutral)
     error = np.abs(found.cpu().numpy() - np.vstack([y, np.stack([u, v], -1).reshape(16, 32) + 128]))
     assert error[:32].max() == 0 and error.max() <= 1 and error[32:].mean() < 0.05
 
 
 def on_gpu(name, module):
     return [pytest.param(name, stream, marks=[pytest.mark.cuda, pytest.mark.needs(module)]) for stream in (
-        "h264.mp4", "h264.ts", "open_gop.mp4", "hevc_open_gop.mp4", "vp9.webm",
+        "h264.mp4", "h264.ts", "open_gop_flat.mp4", "hevc_open_gop.mp4", "vp9.webm",
     )]  # fmt: skip
 
 

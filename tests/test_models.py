@@ -59,7 +59,7 @@ def test_the_tiny_models_see_their_input(name, tiny, example):
         assert torch.cosine_similarity(features[:1], features).min() < 0.95
 
 
-@pytest.mark.full_size
+@pytest.mark.slow
 def test_blip2_agrees_at_full_size(tmp_path, make_selector, example):
     folder = checkpoints.blip2(tmp_path / "blip2", full_size=True)
     weights = load_file(folder / "model.safetensors")

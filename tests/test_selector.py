@@ -48,7 +48,7 @@ def test_the_result_has_the_documented_shape(make_selector, video):
 
 
 def test_picks_are_those_of_the_signals(kernels, device, make_selector, video):
-    selector = make_selector(kernels=kernels, device=device)
+    selector = make_selector(kernels=kernels, device=device, engine="torch")
     index, params = selector.index(video, fps=5), {"events": 2, "alpha": 0.1, "delta": 0.2, "window": 5}
     scores = selector._pipeline.scores(index.signals, "a cat")
     expected = select_from_signals(index.signals.features, scores, k=7, kernels="reference", **params)
@@ -159,8 +159,8 @@ def test_threads_may_build_engines_at_once(make_selector):
 
 
 def test_the_callers_torch_modes_change_nothing(device, make_selector, video):
-    expected = make_selector(cache=False, device=device).select(video, "a cat").frames
-    selector = make_selector(cache=False, device=device)
+    expected = make_selector(cache=False, device=device, engine="torch").select(video, "a cat").frames
+    selector = make_selector(cache=False, device=device, engine="torch")
     with torch.inference_mode(), torch.autocast(device):
         assert selector.select(video, "a cat").frames == expected
     assert selector.select(video, "a cat").frames == expected

@@ -45,7 +45,7 @@ def test_every_graph_builds(relevance, part, make_selector, tiny, tmp_path):
     assert build_in_fp16(runner, tmp_path / "build") > 10_000
 
 
-@pytest.mark.full_size
+@pytest.mark.slow
 def test_every_graph_builds_at_full_size(make_selector, tmp_path):
     lite = make_selector(preset="lite", structure_model=None, relevance_model=None)._pipeline.runners
     blip2 = checkpoints.blip2(tmp_path / "blip2", full_size=True)

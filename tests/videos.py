@@ -20,6 +20,7 @@ STREAMS = {
     "baseline.mp4": ("libx264", {"profile": "baseline", "g": "30"}),
     "one_gop.mp4": ("libx264", {"x264-params": "keyint=999:scenecut=0"}),
     "open_gop.mp4": ("libx264", {"x264-params": OPEN_GOP}),
+    "open_gop_flat.mp4": ("libx264", {"x264-params": OPEN_GOP + ":b-pyramid=none"}),
     "interlaced.mp4": ("libx264", {"x264-params": X264 + ":interlaced=1"}),
     "hevc_open_gop.mp4": ("libx265", {"x265-params": X265 + OPEN_GOP}),
     "hevc_layers.mkv": ("libx265", {"x265-params": X265 + "keyint=40:bframes=7:b-adapt=0:temporal-layers=4"}),

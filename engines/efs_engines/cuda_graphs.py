@@ -1,10 +1,13 @@
 """Replays a module's several hundred launches as one."""
 
+import logging
 from threading import Lock
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+logger = logging.getLogger(__name__)
 
 _capturing = Lock()  # torch allows one capture at a time in a process
 
@@ -25,7 +28,7 @@ class CudaGraphs:
 
     def __init__(self, module: nn.Module, device: torch.device) -> None:
         self._module, self._device = module, device
-        self._captures: dict[int, _Capture] = {}
+        self._captures: dict[int, _Capture | None] = {}
         # Captures can share memory, because one replays at a time and its output is copied at once.
         self._pool = torch.cuda.graph_pool_handle()
         self._stream = torch.cuda.Stream(device)
@@ -38,20 +41,27 @@ class CudaGraphs:
             self._free.wait()  # the last caller may have been on another stream
             if rows not in self._captures:
                 self._captures[rows] = self._capture(batch.new_zeros(rows, *batch.shape[1:]))
-            capture = self._captures[rows]
+            if (capture := self._captures[rows]) is None:
+                return self._module(batch)
             capture.input[: len(batch)] = batch
             capture.graph.replay()
             output = capture.output[: len(batch)].clone()
             self._free.record()
         return output
 
-    def _capture(self, static: Tensor) -> _Capture:
+    def _capture(self, static: Tensor) -> _Capture | None:
+        """None if it was disturbed: any thread that waits for the whole device does that."""
         graph = torch.cuda.CUDAGraph()
-        with _capturing:
-            self._stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self._stream):
-                self._module(static)  # cuBLAS and cuDNN set themselves up, which cannot be captured
-            # "thread_local" lets other threads pin memory and copy meanwhile.
-            with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-                output = self._module(static)
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with _capturing, torch.cuda.stream(self._stream):
+            self._module(static)  # cuBLAS and cuDNN set themselves up, which cannot be captured
+            try:
+                # "thread_local" lets other threads pin memory and copy meanwhile.
+                with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+                    output = self._module(static)
+            except torch.OutOfMemoryError:
+                raise
+            except RuntimeError as error:
+                logger.warning("a batch of %d runs without a CUDA graph: %s", len(static), error)
+                return None
         return _Capture(graph, static, output)

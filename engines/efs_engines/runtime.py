@@ -79,6 +79,8 @@ class Runtime:
                     return self._load(graph, name, warnings)
                 except EngineError as error:
                     warnings.append(f"{error}; the next engine took over")
+                    if "memory" in str(error).lower():  # it may be free next time
+                        continue
                     with suppress(OSError):
                         self._cache.add(failure_key, warnings[-1], lambda _: "none")
             return self._load(graph, last, warnings)

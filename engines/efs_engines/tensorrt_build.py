@@ -73,6 +73,9 @@ def build_engine(onnx: Path, axes: dict[str, Axis], timing_cache: Path, must_fus
     config.add_optimization_profile(profile)
     config.clear_flag(trt.BuilderFlag.TF32)  # what the graph keeps in FP32 is meant to be FP32
 
+    # Scratch memory for the batch at hand, not for the largest.
+    config.set_preview_feature(trt.PreviewFeature.RUNTIME_ACTIVATION_RESIZE_10_10, True)
+
     timings = config.create_timing_cache(timing_cache.read_bytes() if timing_cache.exists() else b"")
     if timings is None or not config.set_timing_cache(timings, False):  # damaged, or from another driver
         timings = config.create_timing_cache(b"")

@@ -24,10 +24,11 @@ def nv12_to_rgb(nv12: Tensor, colour: Colour) -> Tensor:
     return (luma + _chroma_terms(u, v, colour)).clamp_(0, 255).to(torch.uint8).view(batch, height, width, 3)
 
 
-def rgb_to_nv12(rgb: Tensor, colour: Colour) -> Tensor:
+def rgb_to_nv12(rgb: Tensor, colour: Colour, neutral: float) -> Tensor:
     """H x W x 3 back to 1.5H x W, undoing a textbook conversion with linearly interpolated chroma.
 
-    Where nothing clipped, luma comes back exactly and chroma nearly so.
+    Where nothing clipped, luma comes back exactly and chroma nearly so. `neutral` is the chroma level
+    that the conversion took for grey.
     """
     (kr, kb), (black, gain, chroma_gain) = colour.matrix, _range(colour)
     red, green, blue = rgb.float().unbind(-1)
@@ -35,7 +36,10 @@ def rgb_to_nv12(rgb: Tensor, colour: Colour) -> Tensor:
     chroma = torch.stack([(blue - luma) / (2 - 2 * kb), (red - luma) / (2 - 2 * kr)], -1)
     chroma = _halved(_halved(chroma).transpose(0, 1)).transpose(0, 1).flatten(1)
     return (
-        torch.cat([luma / gain + black, chroma / chroma_gain + 128]).round_().clamp_(0, 255).to(torch.uint8)
+        torch.cat([luma / gain + black, chroma / chroma_gain + neutral])
+        .round_()
+        .clamp_(0, 255)
+        .to(torch.uint8)
     )
 
 

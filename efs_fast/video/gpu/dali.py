@@ -24,9 +24,10 @@ from efs_fast.video.gpu.colour import rgb_to_nv12
 from efs_fast.video.gpu.lanes import decode_on_lanes
 from efs_fast.video.gpu.thinning import Clip
 from efs_fast.video.job import Decoded, Job
+from efs_fast.video.picture import Geometry
 
 _CPU_CODECS = ("vp8", "vp9", "mjpeg")
-_GPU_CODECS = (*_CPU_CODECS, "h264", "hevc", "av1")
+_GPU_CODECS = (*_CPU_CODECS, "h264", "hevc")  # not AV1, where hidden pictures are the rule
 _GPU_LANES = 10  # DALI does not say how many engines the card has; an H100 has 7
 
 # Colours that clip in RGB are lost, and under the wrong matrix many would. Limited-range video
@@ -35,7 +36,6 @@ _AS_FULL_RANGE = {
     "h264": "h264_metadata=video_full_range_flag=1",
     "hevc": "hevc_metadata=video_full_range_flag=1",
     "vp9": "vp9_metadata=color_range=pc",
-    "av1": "av1_metadata=color_range=pc",
 }
 
 
@@ -53,9 +53,11 @@ def identity(device: str) -> str:
 def decode(job: Job) -> Decoded:
     coding, on_cpu = read_coding(job.plan), job.device == "cpu"
     if coding.codec not in (_CPU_CODECS if on_cpu else _GPU_CODECS):
-        raise BackendError(f"it is {coding.codec}" + (", which DALI decodes only on a GPU" if on_cpu else ""))
+        raise BackendError(f"it is {coding.codec}" + (", and DALI is on its CPU operators" if on_cpu else ""))
     lanes = min(usable_cores(), _GPU_LANES) if on_cpu else _GPU_LANES
-    return decode_on_lanes(job, coding, lanes, lambda: _Lane(coding, torch.device(job.device)))
+    return decode_on_lanes(
+        job, coding, lanes, lambda: _Lane(coding, job.plan.timeline.geometry, torch.device(job.device))
+    )
 
 
 def _relabelled(coding: Coding) -> bool:
@@ -67,26 +69,39 @@ def clip_file(clip: Clip, coding: Coding) -> bytes:
     source, file, tick = clip.packets[0].stream, io.BytesIO(), Fraction(1, 25)
     kind, options = ("webm", {}) if coding.codec == "vp8" else ("mp4", {"use_editlist": "0"})
     delay = max(n - place for n, place in enumerate(clip.places))  # none is shown before it is decoded
+    filters = [_AS_FULL_RANGE[coding.codec] if _relabelled(coding) else "null"]
+    # DALI reuses a hardware decoder only if the shown size is the coded size. At 1080p it would make a
+    # new one for each clip, and keep a hundred. So H.264's margin is shown, and cut off afterwards.
+    uncropped = coding.codec == "h264"
+    filters += ["h264_metadata=crop_right=0:crop_bottom=0"] * uncropped
     with av.open(file, "w", format=kind, options=options) as container:
         stream = container.add_stream_from_template(source, opaque=True)
-        relabel = BitStreamFilterContext(
-            _AS_FULL_RANGE[coding.codec] if _relabelled(coding) else "null", source, stream
-        )
-        stream.codec_context.codec_tag = "\0" * 4  # the filter copied the old container's
+        rewrite = BitStreamFilterContext(",".join(filters), source, stream)
+        context = stream.codec_context
+        context.codec_tag = "\0" * 4  # the filter copied the old container's
+        if uncropped:
+            context.width, context.height = -(-context.width // 16) * 16, -(-context.height // 16) * 16
         for n, (packet, place) in enumerate(zip(clip.packets, clip.places, strict=True)):
-            for out in relabel.filter(packet):
+            for out in rewrite.filter(packet):
                 out.stream, out.time_base = stream, tick
                 out.dts, out.pts, out.duration = n, place + delay, 1
                 container.mux(out)
     return file.getvalue()
 
 
+def hides_pictures(clip: Clip, coding: Coding) -> bool:
+    """On a GPU, DALI numbers every picture that is decoded, so one that is not shown shifts the rest."""
+    if coding.codec == "vp9":
+        return any(memoryview(packet)[-1] & 0xE0 == 0xC0 for packet in clip.packets)  # a superframe
+    return coding.codec == "vp8" and not all(memoryview(packet)[0] & 0x10 for packet in clip.packets)
+
+
 class _Lane:
     """A pipeline that takes one clip at a time. In a batch, each clip would wait for the longest."""
 
-    def __init__(self, coding: Coding, device: torch.device) -> None:
+    def __init__(self, coding: Coding, geometry: Geometry, device: torch.device) -> None:
         dali = _library()
-        self._coding = coding
+        self._coding, self._geometry, self._on_gpu = coding, geometry, device.type == "cuda"
         self._colour = Colour(BT601, coding.colour.full_range or _relabelled(coding))
         self._pipeline = dali.Pipeline(
             batch_size=1, num_threads=1, device_id=device.index, prefetch_queue_depth=1
@@ -102,13 +117,18 @@ class _Lane:
             self._pipeline.set_outputs(video)
 
     def __call__(self, clip: Clip) -> list[Tensor]:
+        if self._on_gpu and hides_pictures(clip, self._coding):
+            raise BackendError("it has hidden pictures")
         data = np.frombuffer(clip_file(clip, self._coding), np.uint8)
         try:
             (output,) = self._pipeline.run(clip=[data], frames=[np.array(clip.wanted, np.int32)])
         except RuntimeError as error:  # its message begins with a traceback
             raise BackendError(str(error).rpartition("encountered:")[2]) from error
         rgb = torch.from_dlpack(output[0])
-        frames = [rgb_to_nv12(frame, self._colour) for frame in rgb]
-        if rgb.is_cuda:
+        if self._coding.codec == "h264":
+            rgb = rgb[:, : self._geometry.height, : self._geometry.width]
+        # DALI's GPU kernel takes half of 255 for grey.
+        frames = [rgb_to_nv12(frame, self._colour, 127.5 if self._on_gpu else 128) for frame in rgb]
+        if self._on_gpu:
             torch.cuda.current_stream().synchronize()  # before DALI gets its buffer back
         return frames

@@ -36,6 +36,12 @@ class NalStream:
                 top_layer = max(top_layer, layer)
         return keep[::-1]
 
+    def changes_sequence(self, packet: bytes) -> bool:
+        """Whether it brings a sequence header, which holds size and colour, that is not the stream's own."""
+        units = (unit.rstrip(b"\x00") for unit in self._units(packet))
+        kind, shift, mask = (33, 1, 63) if self._hevc else (7, 0, 31)
+        return any(unit and unit[0] >> shift & mask == kind and unit not in self.headers for unit in units)
+
     def _matters_later(self, unit: bytes) -> bool:
         """True unless it is a non-reference slice, a delimiter, filler or SEI."""
         if self._hevc:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from av import Packet
 
+from efs_fast.errors import BackendError
 from efs_fast.video.gpu.coding import Coding
 from efs_fast.video.gpu.nal import NalStream
 from efs_fast.video.plan import KeyframeRange
@@ -34,7 +35,14 @@ def thin(reader: PacketReader, span: KeyframeRange, coding: Coding) -> Clip:
     # Pictures shown before the keyframe belong to the GOP before, and none that follows needs them.
     keep = [time >= times[0] for time in times]
     if nal := _nal_stream(coding):
-        needed = nal.needed([bytes(packet) for packet in packets], [time in span.wanted for time in times])
+        data = [bytes(packet) for packet in packets]
+        # NVDEC would scale such pictures to the first size without a word.
+        if nal.changes_sequence(data[0]) or packets[0].has_sidedata("new_extradata"):
+            raise BackendError("its coding changes on the way")
+        needed = nal.needed(data, [time in span.wanted for time in times])
+        # HEVC provides for dropping them. In H.264 it leaves a gap that each decoder fills in its own way.
+        if coding.codec == "h264" and any(b and not a for a, b in zip(keep, needed, strict=True)):
+            raise BackendError("it has open GOPs that start with reference pictures")
         keep = [a and b for a, b in zip(keep, needed, strict=True)]
     kept = [n for n, is_kept in enumerate(keep) if is_kept]
     place = {time: n for n, time in enumerate(sorted(times[n] for n in kept))}
