@@ -28,7 +28,6 @@ def test_without_a_gpu_it_fails_and_keeps_its_report(tmp_path):
     assert check(out).returncode == 2 and out.read_text() == report
 
 
-@pytest.mark.slow
 def test_a_rehearsal_times_every_back_end_of_the_cpu(tmp_path):
     done = check(tmp_path / "report.json", "--rehearse", "--minutes", "20")
     assert done.returncode == 0, done.stdout

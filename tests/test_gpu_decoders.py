@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import subprocess
 import sys
 from fractions import Fraction
@@ -342,6 +343,8 @@ nvdec.create_decoder(nvc, 0, Coding("hevc", b"", None), 1234)  # ends the proces
 @pytest.mark.needs("PyNvVideoCodec")
 def test_the_real_nvdec_bindings_accept_our_arguments(tmp_path):
     """They load against a driver that finds no device, which is as far as they go without a GPU."""
+    if not shutil.which("cc"):
+        pytest.skip("no C compiler")
     library = max(Path(find_spec("PyNvVideoCodec").origin).parent.glob("PyNvVideoCodec_*.so"))
     symbols = subprocess.check_output(["nm", "-Du", library], text=True).split()
     source = "".join(f"int {s}() {{ return 100; }}\n" for s in symbols if s[:2] == "cu" and s[2].isupper())

@@ -59,7 +59,7 @@ class _Steps:
         self.report["steps"][name] = result | {"output": output[-(300 if status == "ok" else 6000) :]}
         return result
 
-    def run(self, name: str, deadline: float, function: str, **arguments: Any) -> dict[str, Any] | None:
+    def run(self, name: str, deadline: float, function: str, /, **arguments: Any) -> dict[str, Any] | None:
         """Calls a function of `gpu_steps`, and records what it returns."""
         answer = self._work / f"{name.replace(' ', '-')}.json"
         call = ["-m", "efs_bench.gpu_steps", function, json.dumps(arguments), str(answer)]
