@@ -2,6 +2,7 @@ import os
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,6 +18,8 @@ if not torch.cuda.is_available():
 
 
 def installed(module):
+    if "-" in module:  # a distribution, where two provide the same module
+        return any(distributions(name=module))
     parent = module.rpartition(".")[0]
     return (not parent or installed(parent)) and find_spec(module) is not None
 
@@ -40,7 +43,7 @@ def device(request):
         ("torch", "cpu"),
         pytest.param(("onnx", "cpu"), marks=pytest.mark.needs("onnxruntime")),
         pytest.param(("torch", "cuda"), marks=pytest.mark.cuda),
-        pytest.param(("onnx", "cuda"), marks=[pytest.mark.cuda, pytest.mark.needs("onnxruntime")]),
+        pytest.param(("onnx", "cuda"), marks=[pytest.mark.cuda, pytest.mark.needs("onnxruntime-gpu")]),
         pytest.param(("tensorrt", "cuda"), marks=[pytest.mark.cuda, pytest.mark.needs("tensorrt")]),
     ],
     ids="-".join,

@@ -7,8 +7,6 @@ import sys
 import time
 from pathlib import Path
 
-import pytest
-
 from efs_bench import gpu_check
 
 SCRIPT = Path(__file__).parent.parent / "bench" / "gpu_check.py"

@@ -3,7 +3,6 @@
 import shutil
 from collections import Counter
 
-import onnx
 import pytest
 import torch
 
@@ -14,6 +13,7 @@ from efs_engines.export import export_onnx
 from efs_engines.graph import Axis
 from efs_engines.tensorrt_build import build_engine
 
+onnx = pytest.importorskip("onnx")
 pytestmark = pytest.mark.needs("tensorrt", "tensorrt_rtx")
 
 

@@ -7,7 +7,7 @@ from threading import Lock
 import torch
 from torch import Tensor
 
-from efs_engines import EngineError
+from efs_engines import INSTALL_GPU, EngineError
 from efs_engines.export import OPSET, export_onnx
 from efs_engines.graph import Graph, Probes, Run
 from efs_engines.tensorrt_build import build_engine, ensure, library, logger
@@ -20,6 +20,8 @@ def identity(device: torch.device) -> str:
     trt = library()
     if device.type != "cuda":
         raise EngineError("it needs a CUDA device")
+    if trt.__name__ == "tensorrt_rtx" and torch.cuda.get_device_capability(device)[0] in (9, 10):
+        raise EngineError(f"TensorRT-RTX does not support this GPU; {INSTALL_GPU}")
     return f"{trt.__name__} {trt.__version__}, opset {OPSET}"
 
 
