@@ -5,7 +5,7 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Protocol
 
-from efs_fast.errors import BackendError, VideoError, check_choice, first_line
+from efs_fast.errors import BackendError, VideoError, first_line
 from efs_fast.video.job import Decoded, Job
 
 
@@ -32,7 +32,6 @@ class Decoders:
     """The named decoder, or for `auto` each that can run here, best first."""
 
     def __init__(self, name: str, device: str) -> None:
-        check_choice("decoder", name, DECODERS)
         self.identities: dict[str, str] = {}
         if name != "auto":
             try:

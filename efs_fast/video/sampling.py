@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from efs_fast.devices import choose_device
-from efs_fast.video.decoders import Decoders
+from efs_fast.errors import check_choice
+from efs_fast.video.decoders import DECODERS, Decoders
 from efs_fast.video.job import Job
 from efs_fast.video.picture import Pixels
 from efs_fast.video.plan import plan_samples, sampling_rate
@@ -38,6 +39,7 @@ def sample_frames(
     on the host, so `auto` decodes there; a GPU decoder must be named.
     """
     path, rate = Path(video).absolute(), sampling_rate(fps)
+    check_choice("decoder", decoder, DECODERS)
     device = "cpu" if decoder in ("auto", "cpu") else choose_device("auto")
     decoders = Decoders(decoder, device)
     warnings: list[str] = []
