@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from efs_bench.footage import make_long_video
+from efs_bench.footage import make_videos
 from efs_bench.measure import interleaved
 from efs_bench.questions import time_questions
 from efs_bench.selection import made_up_signals
@@ -47,11 +47,8 @@ def machine(device: str) -> Result:
 
 def video(work: str, small: bool) -> Result:
     path, seconds = Path(work) / "long.mp4", 4 if small else 2470
-    return {
-        "path": str(path),
-        "video_seconds": seconds,
-        "mbit_per_s": make_long_video(path, seconds) * 8e-6 / seconds,
-    }
+    make_videos({path: seconds})
+    return {"path": str(path), "video_seconds": seconds, "mbit_per_s": path.stat().st_size * 8e-6 / seconds}
 
 
 def models(work: str, small: bool) -> Result:
