@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from efs_fast.errors import ArgumentError, BackendError, EfsError, ModelError, VideoError
+from efs_fast.trace import profile
 
 if TYPE_CHECKING:
     from efs_fast.index import VideoIndex
@@ -24,6 +25,7 @@ __all__ = [
     "Selector",
     "VideoError",
     "VideoIndex",
+    "profile",
     "sample_frames",
     "select_from_signals",
 ]

@@ -18,7 +18,6 @@ from torch import Tensor
 
 from efs_engines import EngineError
 from efs_engines.cuda_graphs import padded_batch
-from efs_engines.runner import Runner
 from efs_engines.runtime import Loaded, Runtime
 from efs_fast.batching import batches, resized
 from efs_fast.cache import engine_cache
@@ -58,8 +57,10 @@ class Pipeline:
         self._loading = Lock()
 
     @property
-    def runners(self) -> list[Runner]:
-        return [self.structure.vision, self.relevance.vision, self.relevance.head]
+    def loaded(self) -> dict[str, Loaded]:
+        """By name, the graphs that are in memory."""
+        runners = [self.structure.vision, self.relevance.vision, self.relevance.head]
+        return {runner.graph.name: runner.loaded for runner in runners if runner.loaded}
 
     @property
     def warnings(self) -> list[str]:
@@ -130,15 +131,20 @@ class Pipeline:
         frames: list[int] = []
         decoders: list[str] = []
         outputs: list[Tensor] = []
+        batched = batches(self.decoders.decode(job, decoders), self.batch_size, self.device)
         with (
             self._working(),
             self._step("Indexing", len(plan.frames)) as advance,
-            Prefetch(batches(self.decoders.decode(job, decoders), self.batch_size, self.device), 2) as queue,
+            Prefetch(batched, 2, name="batcher") as queue,
         ):
-            for indices, pictures in queue:
+            for runs, pictures in queue:
+                indices = [index for run in runs for index in run]
+                sources = [row for row, run in enumerate(runs) for _ in run]
                 for n, (model, busy) in enumerate(stages):
                     with busy:
                         rows = model.vision(pictures[n])
+                        if len(sources) > len(rows):
+                            rows = rows[sources]
                         if not frames:
                             outputs.append(allocate(len(plan.frames), rows))
                         outputs[n][len(frames) : len(frames) + len(rows)] = rows

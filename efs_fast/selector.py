@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 StrPath = str | os.PathLike[str]
 
 # Raise this when a change to sampling, decoding or resizing changes any video's signals.
-_SIGNALS_VERSION = 1
+_SIGNALS_VERSION = 2
 _FRAME_CACHE_BYTES = 256 << 20
 _TOOK_LITE = "preset auto took lite because this runs on a CPU; the paper's models are in preset paper"
 
@@ -116,9 +116,10 @@ class Selector:
         self._pipeline.warm_up()
 
     def close(self) -> None:
-        """Waits until new indexes are on disk, and frees the resident ones."""
+        """Waits until new indexes are on disk, and frees the resident ones and idle decoders."""
         self._indexes.close()
         self._recent_frames.clear()
+        self._pipeline.decoders.release()
 
     def __enter__(self) -> Self:
         return self

@@ -21,14 +21,18 @@ class Prefetch(Generic[T]):
     """
 
     def __init__(
-        self, source: Generator[T, None, None], limit: int, weigh: Callable[[T], int] = lambda _: 1
+        self,
+        source: Generator[T, None, None],
+        limit: int,
+        weigh: Callable[[T], int] = lambda _: 1,
+        name: str = "prefetch",
     ) -> None:
         self._room, self._weigh = limit, weigh
         self._queue: deque[T] = deque()
         self._end: BaseException | None = None
         self._changed = Condition()
         # A daemon, so that a half-read iterator cannot keep the interpreter from exiting.
-        self._thread = Thread(target=self._produce, args=(source,), name="efs-prefetch", daemon=True)
+        self._thread = Thread(target=self._produce, args=(source,), name=f"efs-{name}", daemon=True)
         self._thread.start()
 
     def _produce(self, source: Generator[T, None, None]) -> None:

@@ -6,19 +6,22 @@ from threading import Lock
 from time import perf_counter
 from typing import TypeVar
 
+from efs_fast import trace
+
 T = TypeVar("T")
 
 
 class Stopwatch:
     """Adds up the wall time during which at least one thread is inside it."""
 
-    def __init__(self) -> None:
-        self.seconds = 0.0
+    def __init__(self, name: str) -> None:
+        self._name, self.seconds = name, 0.0
         self._inside = 0
         self._since = 0.0
         self._lock = Lock()
 
     def __enter__(self) -> None:
+        trace.begin(self._name)
         with self._lock:
             if self._inside == 0:
                 self._since = perf_counter()
@@ -29,6 +32,7 @@ class Stopwatch:
             self._inside -= 1
             if self._inside == 0:
                 self.seconds += perf_counter() - self._since
+        trace.end()
 
     def over(self, source: Generator[T, None, None]) -> Generator[T, None, None]:
         """Times the making of each item, but not the wait for it to be taken."""
@@ -46,11 +50,11 @@ class Timings:
     """One call's stages, named as in the paper's timing table."""
 
     def __init__(self) -> None:
-        self.video_reading = Stopwatch()
-        self.vision_signal = Stopwatch()
-        self.semantic_signal = Stopwatch()
-        self.selection = Stopwatch()
-        self.start_up = Stopwatch()
+        self.video_reading = Stopwatch("video_reading")
+        self.vision_signal = Stopwatch("vision_signal")
+        self.semantic_signal = Stopwatch("semantic_signal")
+        self.selection = Stopwatch("selection")
+        self.start_up = Stopwatch("start_up")
         self._began = perf_counter()
 
     def to_dict(self) -> dict[str, float]:

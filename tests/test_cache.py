@@ -87,14 +87,17 @@ def test_a_video_that_changes_while_it_is_indexed_is_not_cached(make_selector, v
 
 def test_a_digest_is_remembered_across_processes(video, cache_dir, monkeypatch):
     cache_dir.mkdir()
-    expected = hashlib.sha256(video.read_bytes()).hexdigest()
+    monkeypatch.setattr(digests, "_PIECE_BYTES", 1000)
+    data = video.read_bytes()
+    pieces = [hashlib.sha256(data[at : at + 1000]).digest() for at in range(0, len(data), 1000)]
+    expected = hashlib.sha256(b"".join(pieces)).hexdigest()
     assert digests.file_digest(video, cache_dir) == expected
     (note,) = cache_dir.glob("*/*")
     note.write_text(note.read_text()[:-9])
     digests._digest.cache_clear()
     assert digests.file_digest(video, cache_dir) == expected
     digests._digest.cache_clear()
-    monkeypatch.setattr(hashlib, "file_digest", None)
+    monkeypatch.setattr(digests, "_hash", None)
     assert digests.file_digest(video, cache_dir) == expected
 
 

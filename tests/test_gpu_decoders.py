@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from fractions import Fraction
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,12 +19,12 @@ from torch.nn.functional import interpolate
 import videos
 from efs_fast import BackendError, sample_frames
 from efs_fast.video import decoders
-from efs_fast.video.gpu import dali, lanes
+from efs_fast.video.gpu import dali, lanes, nvdec
 from efs_fast.video.gpu.coding import _MATRICES, BT601, Colour, read_coding
 from efs_fast.video.gpu.colour import nv12_to_rgb, rgb_to_nv12
-from efs_fast.video.gpu.nal import NalStream
 from efs_fast.video.gpu.thinning import thin
 from efs_fast.video.job import Job
+from efs_fast.video.nal import NalStream
 from efs_fast.video.plan import Plan, plan_samples
 from efs_fast.video.seeking import PacketReader
 from efs_fast.video.timeline import read_timeline
@@ -32,6 +33,7 @@ from videos import STREAMS, decode_all, write
 THINNED = [
     name for name in STREAMS if name.startswith(("h264", "base", "one", "open_gop_flat", "hevc", "vp", "av1"))
 ]
+HIDING = {"auto-alt-ref": "1", "lag-in-frames": "16", "deadline": "realtime", "cpu-used": "5", "b": "200k"}
 needs_dali = pytest.mark.needs("nvidia.dali")
 
 
@@ -133,13 +135,7 @@ def test_clips_that_a_gpu_might_decode_differently_are_refused(tmp_path):
 
 @pytest.mark.parametrize("lag", [0, 16])
 def test_hidden_vp9_pictures_are_seen(lag, tmp_path):
-    options = {
-        "auto-alt-ref": "1",
-        "lag-in-frames": str(lag),
-        "deadline": "realtime",
-        "cpu-used": "5",
-        "b": "200k",
-    }
+    options = HIDING | {"lag-in-frames": str(lag)}
     path = write(tmp_path / "v.webm", 60, 20, "libvpx-vp9", options, draw=photo)
     with av.open(path) as container:
         split = av.BitStreamFilterContext("vp9_superframe_split", container.streams.video[0])
@@ -206,6 +202,40 @@ def test_every_decoder_gives_the_cpu_decoders_frames(decoder, name, setup, tmp_p
         assert np.abs(ours.pixels.astype(int) - right.pixels).mean() <= {"nvdec": 0, "dali": 0.5}[decoder]
 
 
+@pytest.mark.cuda
+@pytest.mark.needs("PyNvVideoCodec")
+@pytest.mark.parametrize(
+    ("name", "stream"),
+    [
+        *((name, STREAMS[name]) for name in THINNED if name != "av1.mp4"),
+        ("hiding.webm", ("libvpx-vp9", HIDING)),
+    ],
+)
+def test_nvdec_gives_any_choice_of_frames_exactly(name, stream, tmp_path):
+    path = write(tmp_path / name, 120, 20, *stream, draw=photo)
+    timeline, plain, rng = read_timeline(path, []), decode_all(path), np.random.default_rng(0)
+    for count in (1, 3, 6, 20, 60, 120):
+        wanted = sorted(rng.choice(120, count, False).tolist())
+        found = dict(nvdec.decode(Job(Plan(path, timeline, wanted), device="cuda:0")))
+        assert list(found) == wanted
+        assert all(np.array_equal(pixels.cpu(), plain[n]) for n, (pixels,) in found.items())
+
+
+@pytest.mark.cuda
+@pytest.mark.needs("PyNvVideoCodec")
+def test_nvdec_decoders_are_reused_only_for_the_same_headers(tmp_path):
+    def decoders_after(seed, references):
+        options = {"x264-params": f"{videos.X264}:ref={references}"}
+        path = write(tmp_path / f"{seed}.mp4", 20, options=options, draw=photo, seed=seed)
+        frames = [frame.pixels for frame in sample_frames(path, 20, "nvdec")]
+        assert np.array_equal(frames, decode_all(path))
+        return list(nvdec._idle)
+
+    nvdec.release()
+    first, same, other = decoders_after(0, 1), decoders_after(1, 1), decoders_after(2, 12)
+    assert len(first) == len(other) == 1 and first == same != other
+
+
 @needs_dali
 def test_a_selector_works_on_dali_and_names_it(make_selector, tmp_path):
     path = write(tmp_path / "v.webm", 120, 10, *STREAMS["vp9.webm"], draw=photo, setup=bt709)
@@ -236,7 +266,7 @@ def spoil_lanes(monkeypatch, fault, from_clip=0):
 
 
 def one_frame_early(decode, clip):
-    return decode(type(clip)(clip.packets, clip.places, [max(place - 1, 0) for place in clip.wanted]))
+    return decode(replace(clip, wanted=[max(place - 1, 0) for place in clip.wanted]))
 
 
 def one_level_brighter(decode, clip):

@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from fractions import Fraction
 
 import av
@@ -12,7 +13,7 @@ from PIL import Image
 import videos
 from efs_fast import ArgumentError, VideoError, sample_frames
 from efs_fast.threads import Prefetch
-from efs_fast.video import cpu_decoder
+from efs_fast.video import cpu_decoder, mp4
 from efs_fast.video.container import open_video
 from efs_fast.video.job import Job
 from efs_fast.video.plan import Plan, plan_samples
@@ -50,6 +51,51 @@ def test_skipping_equals_a_plain_decode(name, tmp_path, monkeypatch, no_plain_ro
             found = fetch(path, wanted)
             assert list(found) == wanted
             assert all(np.array_equal(found[n], plain[n]) for n in wanted)
+
+
+def timelines(path, monkeypatch):
+    """From the MP4's tables if they are trusted, and from the demuxer."""
+    quick = read_timeline(path, [])
+    with monkeypatch.context() as patch:
+        patch.setattr(mp4, "list_packets", lambda _: None)
+        slow = read_timeline(path, [])
+    for name in vars(slow).keys() - {"packet_offsets"}:
+        assert np.array_equal(getattr(quick, name), getattr(slow, name)), name
+    return quick
+
+
+@pytest.mark.parametrize(
+    ("name", "remuxing", "trusted"),
+    [
+        ("h264.mp4", {}, True),
+        ("baseline.mp4", {"movflags": "faststart"}, True),
+        ("hevc_open_gop.mp4", {}, True),
+        ("h264.mp4", {"movflags": "negative_cts_offsets"}, True),
+        ("h264.mp4", {"use_editlist": "0"}, True),
+        ("h264.mp4", {"shift_seconds": Fraction(-1, 2)}, True),
+        ("h264.mp4", {"shift_seconds": -2}, False),
+        ("h264.mp4", {"shift_seconds": 5}, False),
+        ("h264.mp4", {"movflags": "frag_keyframe"}, False),
+        ("open_gop.mp4", {}, False),
+    ],
+)
+def test_mp4_tables_give_the_demuxers_packets(name, remuxing, trusted, tmp_path, monkeypatch):
+    source = write(tmp_path / name, [*range(50), *range(70, 140)], 20, *STREAMS[name])
+    path = remux(source, tmp_path / "remuxed.mp4", **remuxing)
+    offsets = timelines(path, monkeypatch).packet_offsets.tolist()
+    assert offsets == [start for start, _, _ in packet_spans(path)] * trusted
+
+
+def test_damaged_mp4_tables_change_nothing(tmp_path, monkeypatch):
+    path, rng = write(tmp_path / "v.mp4"), np.random.default_rng(0)
+    intact, trusted = path.read_bytes(), []
+    for _ in range(150):
+        data = bytearray(intact)
+        data[rng.integers(intact.rindex(b"stts"), intact.rindex(b"udta"))] ^= 1 << rng.integers(8)
+        path.write_bytes(data)
+        with suppress(VideoError):
+            trusted.append(len(timelines(path, monkeypatch).packet_offsets) > 0)
+    assert set(trusted) == {True, False}
 
 
 def test_only_what_the_wanted_frames_need_is_decoded(tmp_path, monkeypatch):

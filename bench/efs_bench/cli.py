@@ -2,13 +2,17 @@
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from tempfile import TemporaryDirectory
+from typing import Annotated, Literal
 
 import typer
 
+from efs_bench.table6.command import table6
 from efs_fast.cli.options import Backend, Fps, with_backend
 from efs_fast.cli.output import clock, print_line, print_table, reporting
 from efs_fast.errors import EfsError, reraise
+from efs_fast.video.container import check_video
+from efs_fast.video.plan import sampling_rate
 
 app = typer.Typer(
     help="Measure efs-fast on this machine.",
@@ -16,9 +20,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(table6)
 
 Rounds = Annotated[int, typer.Option(min=1, help="Repeats, of which the median is shown.")]
-K = Annotated[int, typer.Option("-k", help="How many frames to pick.")]
+K = Annotated[int, typer.Option("-k", min=1, help="How many frames to pick.")]
 
 
 @app.command()
@@ -27,39 +32,52 @@ def montage(
     clips: list[Path],
     seconds: Annotated[int, typer.Option(min=1, help="Length of the result.")] = 120,
     clip_seconds: Annotated[int, typer.Option(min=1, help="The most to take from a clip at a time.")] = 15,
+    codec: Literal["h264", "hevc", "vp9"] = "h264",
 ) -> None:
-    """Cut clips into one 720p30 H.264 video to measure on."""
+    """Cut clips into one 720p30 video to measure on."""
     from efs_bench.footage import make_montage
     from efs_fast.video.timeline import read_timeline
 
     with reporting(), reraise(OSError, EfsError):
         for clip in clips:
             read_timeline(clip, [])
-        starts = make_montage(clips, out, seconds, clip_seconds)
+        starts = make_montage(clips, out, seconds, clip_seconds, codec)
     print_table(["from", "clip"], [(clock(start), clip.name) for start, clip in starts], left=["clip"])
 
 
 @app.command()
-def decode(video: Path, fps: Fps = 1.0, rounds: Rounds = 5) -> None:
-    """Time frame sampling beside a plain PyAV loop."""
-    from efs_bench.decode import compare_decoders
+def decode(
+    videos: Annotated[
+        list[Path] | None, typer.Argument(help="Without any, one is made in each of H.264, HEVC and VP9.")
+    ] = None,
+    seconds: Annotated[int, typer.Option(min=1, help="Length of the made videos.")] = 60,
+    fps: Fps = 1.0,
+    rounds: Rounds = 5,
+) -> None:
+    """Time our decoders beside PyAV, decord and torchcodec, and compare their frames."""
+    from efs_bench.decode import OURS, Reading, compare_decoders
+    from efs_bench.footage import ENCODERS, make_videos
 
-    with reporting():
-        costs, same, total = compare_decoders(video, fps, rounds)
-    ours = costs["efs-fast"]
-    rows = [
-        (
-            name,
-            c.cpu_seconds,
-            c.cpu_seconds / ours.cpu_seconds,
-            c.wall_seconds,
-            c.wall_seconds / ours.wall_seconds,
-        )
-        for name, c in costs.items()
-    ]
-    columns = ["reader", "CPU s", "CPU / ours", "wall s", "wall / ours"]
-    print_table(columns, [(name, *(f"{v:.2f}" for v in values)) for name, *values in rows], left=["reader"])
-    print_line(f"{same} of {total} frames are identical")
+    with reporting(), TemporaryDirectory(prefix="efs-decode-") as scratch:
+        sampling_rate(fps)
+        for video in videos or []:
+            check_video(video)
+        for video in videos or [Path(scratch, f"{codec}.mp4") for codec in ENCODERS]:
+            if not videos:
+                make_videos({video: seconds}, video.stem)
+            count, results = compare_decoders(video, fps, rounds)
+            ran = {name: found for name, found in results.items() if isinstance(found, Reading)}
+            ours, rows = ran[OURS].cost, []
+            for name, found in ran.items():
+                wall, cpu = found.cost.wall_seconds, found.cost.cpu_seconds
+                figures = wall, wall / ours.wall_seconds, cpu, cpu / ours.cpu_seconds, found.worst_error
+                rows.append((name, *(f"{value:.2f}" for value in figures), f"{found.identical} of {count}"))
+            columns = [video.name, "wall s", "wall / ours", "CPU s", "CPU / ours", "worst error", "identical"]
+            print_table(columns, rows, left=columns[:1])
+            for name, reason in results.items():
+                if name not in ran:
+                    print_line(f"{name} was left out: {reason}")
+            print_line("")
 
 
 @app.command()
@@ -76,20 +94,6 @@ def selection(
         results = compare_kernels(candidates, width, k, rounds)
     rows = [(name, f"{cost.wall_seconds * 1e3:.2f}", same) for name, (cost, same) in results.items()]
     print_table(["kernels", "ms", "picks equal the reference's"], rows, left=["kernels"])
-
-
-@app.command()
-@with_backend
-def questions(backend: Backend, video: Path, k: K = 16, rounds: Rounds = 20) -> None:
-    """Time a video's first question and further ones, with the models loaded."""
-    from efs_bench.questions import time_questions
-
-    with reporting():
-        answer, first, further = time_questions(backend.selector(quiet=True, cache=False), video, k, rounds)
-    stages = ["video_reading", "vision_signal", "semantic_signal", "selection"]
-    rows = [("first question", first), *((f"  {name}", answer.timings[name]) for name in stages)]
-    print_table(["", "s"], [(name, f"{s:.4f}") for name, s in [*rows, ("further question", further)]], [""])
-    print_line(f"{answer.candidates} candidates; a further question is {first / further:.0f} times faster")
 
 
 @app.command()

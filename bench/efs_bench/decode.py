@@ -1,7 +1,10 @@
-"""Sampling against a plain PyAV loop that returns the same full-size frames."""
+"""Our decoders beside other libraries, all returning the same full-size RGB frames on the host."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import av
@@ -10,30 +13,89 @@ from av.video.reformatter import VideoReformatter
 
 from efs_bench.measure import Cost, interleaved
 from efs_fast import sample_frames
+from efs_fast.errors import first_line
+from efs_fast.video.decoders import DECODERS
+
+Frames = Iterator[np.ndarray]
+
+OURS = "efs-fast cpu"
+_BATCH = 64
 
 
-def plain_pyav(video: Path, wanted: set[int], threaded: bool) -> Iterator[np.ndarray]:
-    """Decodes every frame and converts only the wanted ones. It is told which those are for free."""
-    reformatter = VideoReformatter()
+@dataclass(frozen=True)
+class Reading:
+    cost: Cost
+    identical: int
+    """Frames that are bit for bit those of our CPU decoder."""
+    worst_error: float
+    """The largest mean difference of any frame, in levels of 255."""
+
+
+def each_second(spans: np.ndarray) -> list[int]:
+    """The frames on screen at whole seconds, from decord's FP32 start and end of each."""
+    starts = spans[:, 0] - spans[0, 0]
+    instants = np.arange(spans[-1, 1] - spans[0, 0] - 0.002) + 0.002
+    return list(np.unique(np.searchsorted(starts, instants) - 1).tolist())
+
+
+# The peers are told the wanted frames for free, and convert only those.
+
+
+def plain_pyav(video: Path, wanted: list[int], threads: int) -> Frames:
+    reformatter, chosen = VideoReformatter(), set(wanted)
     with av.open(video) as container:
         stream = container.streams.video[0]
-        stream.thread_type, stream.thread_count = "AUTO", 0 if threaded else 1
+        stream.thread_type, stream.thread_count = "AUTO", threads
         for n, frame in enumerate(container.decode(stream)):
-            if n in wanted:
+            if n in chosen:
                 yield reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
 
 
-def compare_decoders(video: Path, fps: float, rounds: int) -> tuple[dict[str, Cost], int, int]:
-    """The costs, how many frames are bit for bit the same, and how many there are."""
-    wanted = {frame.frame_index for frame in sample_frames(video, fps)}
-    pairs = zip(sample_frames(video, fps), plain_pyav(video, wanted, threaded=True), strict=False)
-    same = sum(np.array_equal(ours.pixels, theirs) for ours, theirs in pairs)
-    costs = interleaved(
-        {
-            "PyAV, one thread": lambda: deque(plain_pyav(video, wanted, threaded=False), 0),
-            "PyAV, all cores": lambda: deque(plain_pyav(video, wanted, threaded=True), 0),
-            "efs-fast": lambda: deque(sample_frames(video, fps), 0),
-        },
-        rounds,
+def decord(video: Path, wanted: list[int]) -> Frames:
+    reader = import_module("decord").VideoReader(str(video))
+    for start in range(0, len(wanted), _BATCH):
+        yield from reader.get_batch(wanted[start : start + _BATCH]).asnumpy()
+
+
+def torchcodec(video: Path, wanted: list[int]) -> Frames:
+    reader = import_module("torchcodec.decoders").VideoDecoder(
+        video, dimension_order="NHWC", num_ffmpeg_threads=0
     )
-    return costs, same, len(wanted)
+    for start in range(0, len(wanted), _BATCH):
+        yield from reader.get_frames_at(wanted[start : start + _BATCH]).data.numpy()
+
+
+def ours(video: Path, fps: float, decoder: str) -> Frames:
+    return (frame.pixels for frame in sample_frames(video, fps, decoder))
+
+
+def compare_decoders(video: Path, fps: float, rounds: int) -> tuple[int, dict[str, Reading | str]]:
+    """The number of frames, and for each reader its result or why it has none."""
+    wanted = [frame.frame_index for frame in sample_frames(video, fps)]
+    # Ours go first: if decord is imported before CUDA starts, it crashes the process.
+    readers: dict[str, Callable[[], Frames]] = {
+        **{f"efs-fast {name}": partial(ours, video, fps, name) for name in DECODERS},
+        "PyAV, one thread": partial(plain_pyav, video, wanted, 1),
+        "PyAV": partial(plain_pyav, video, wanted, 0),
+        "decord": partial(decord, video, wanted),
+        "torchcodec": partial(torchcodec, video, wanted),
+    }
+    errors, refusals = {}, {}
+    for name, read in readers.items():
+        try:
+            errors[name] = [_difference(a, b) for a, b in zip(readers[OURS](), read(), strict=True)]
+        except Exception as error:  # each library has its own
+            refusals[name] = first_line(error).removeprefix("decoder ")
+    costs = interleaved({name: partial(_drain, readers[name]) for name in errors}, rounds)
+    readings = {name: Reading(cost, errors[name].count(0), max(errors[name])) for name, cost in costs.items()}
+    return len(wanted), {**readings, **refusals}
+
+
+def _drain(read: Callable[[], Frames]) -> None:
+    deque(read(), 0)
+
+
+def _difference(ours: np.ndarray, theirs: np.ndarray) -> float:
+    if ours.shape != theirs.shape:
+        raise ValueError(f"its frames have shape {theirs.shape}, not {ours.shape}")
+    return 0 if np.array_equal(ours, theirs) else float(np.abs(ours.astype(np.int16) - theirs).mean())

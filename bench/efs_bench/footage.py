@@ -94,10 +94,8 @@ def _shots() -> Iterator[av.VideoFrame]:
         return np.asarray(noise.resize((1920, 1280), Image.Resampling.BICUBIC))[..., None] - 128.0
 
     detail = 0.12 * texture(400) + 0.08 * texture(80)  # the photographs are small, and would be a blur
-    scenes = [
-        Image.fromarray((photo.resize((1920, 1280), Image.Resampling.BICUBIC) + detail).clip(0, 250).astype(np.uint8))
-        for photo in photos
-    ]  # fmt: skip
+    enlarged = (np.asarray(photo.resize((1920, 1280), Image.Resampling.BICUBIC)) for photo in photos)
+    scenes = [Image.fromarray((pixels + detail).clip(0, 250).astype(np.uint8)) for pixels in enlarged]
 
     def draw(scene: Image.Image, inset: Image.Image, view: np.ndarray, grain_row: int) -> av.VideoFrame:
         zoom, x, y, inset_x, inset_y = view

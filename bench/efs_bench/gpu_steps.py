@@ -76,7 +76,7 @@ def models(work: str, small: bool) -> Result:
 def build(options: dict[str, Any]) -> Result:
     selector = Selector(**options)
     selector.warm_up()
-    return {runner.graph.name: runner.load().precision for runner in selector._pipeline.runners}
+    return {name: graph.precision for name, graph in selector._pipeline.loaded.items()}
 
 
 def kernels(device: str, names: list[str]) -> Result:

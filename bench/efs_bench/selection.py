@@ -1,12 +1,14 @@
 """The kernels against one another, on made-up signals and on the CPU."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from efs_bench import numpy_selection
 from efs_bench.measure import Cost, interleaved
 from efs_fast import select_from_signals
-from efs_kernels import KERNELS
+from efs_kernels import KERNELS, Params
 
 
 def made_up_signals(candidates: int, width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -20,9 +22,10 @@ def made_up_signals(candidates: int, width: int) -> tuple[np.ndarray, np.ndarray
 def compare_kernels(candidates: int, width: int, k: int, rounds: int) -> dict[str, tuple[Cost, bool]]:
     """Each one's cost, and whether it makes the reference's picks."""
     signals = made_up_signals(candidates, width)
-    rivals = {
+    rivals: dict[str, Callable[[], object]] = {
         name: partial(select_from_signals, *signals, k=k, kernels=name) for name in KERNELS if name != "cuda"
     }
+    rivals["vectorised NumPy"] = partial(numpy_selection.select, *signals, Params(k=k))
     picks = {name: run() for name, run in rivals.items()}  # also compiles
     # The reference is for reading, and takes seconds.
     costs = interleaved({name: run for name, run in rivals.items() if name != "reference"}, rounds)

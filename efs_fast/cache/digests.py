@@ -1,17 +1,22 @@
-"""SHA-256 of a file's content, remembered for as long as the file is untouched."""
+"""A digest of a file's content, remembered for as long as the file is untouched."""
 
 import hashlib
 import re
 import stat
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from efs_fast.threads import usable_cores
+from efs_fast.trace import span
+
 _FOLDER = "efs-digests"
 _NAME = re.compile(r"\d+-\d+")
 _KEPT = 10_000
+_PIECE_BYTES = 1 << 22
 
 
 class _Stamp(NamedTuple):
@@ -44,14 +49,25 @@ def _digest(path: Path, stamp: _Stamp, root: Path) -> str:
     # A write in the same clock tick as the last one would leave the stamp as it is. Let the tick pass.
     tick = 2.0 if stamp.ctime_ns % 10**9 == 0 else 0.02
     time.sleep(min(max(stamp.ctime_ns / 1e9 + tick - time.time(), 0), tick))
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    digest = _hash(path, stamp.size)
     if _stamp(path) != stamp:
         raise OSError(None, "it is still being written")
     with suppress(OSError):  # costs only time; and a torn note fails the match above
         note.parent.mkdir(exist_ok=True)
         note.write_text(f"{prefix}{digest}\n")
     return digest
+
+
+def _hash(path: Path, size: int) -> str:
+    """SHA-256 of the SHA-256 of each piece, so that several cores can share the work."""
+
+    def piece(start: int) -> bytes:
+        with path.open("rb") as file:
+            file.seek(start)
+            return hashlib.sha256(file.read(_PIECE_BYTES)).digest()
+
+    with span("hashing"), ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
+        return hashlib.sha256(b"".join(pool.map(piece, range(0, size, _PIECE_BYTES)))).hexdigest()
 
 
 def forget_digests(root: Path, keep: int = _KEPT) -> None:

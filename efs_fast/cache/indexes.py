@@ -14,6 +14,7 @@ from efs_fast.cache.index_format import read_index, write_index
 from efs_fast.cache.index_store import IndexStore
 from efs_fast.cache.lru import Lru
 from efs_fast.signals import Signals
+from efs_fast.trace import span
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +45,10 @@ class Indexes:
         return signals
 
     def _read(self, key: str, folder: Path) -> Signals | None:
-        with self._reading:  # simultaneous callers must not each put a copy on the GPU
+        with (
+            self._reading,
+            span("reading the index"),
+        ):  # simultaneous callers must not each put a copy on the GPU
             if (signals := self._resident.get(key)) is None and (stored := read_index(folder)):
                 signals = stored.move_near(self._device)
                 self._resident.put(key, signals, signals.size_bytes)
@@ -73,7 +77,8 @@ class Indexes:
             signals = self._unwritten[key]
             if (size := signals.size_bytes + _HEADER_BYTES) > limit:
                 raise OSError(f"it takes {size / 1e9:.3g} GB and the cache's limit is {limit / 1e9:.3g} GB")
-            self._store.add(key, lambda folder: write_index(signals, about, folder), limit)
+            with span("writing the index"):
+                self._store.add(key, lambda folder: write_index(signals, about, folder), limit)
             forget_digests(self._root)
         except Exception as error:  # the answer has been given, and nobody waits for this thread
             logger.warning("the index of %s was not saved: %s", about["video"], error)

@@ -10,7 +10,7 @@ def build(backend: Backend, as_json: Json = False, quiet: Quiet = False) -> None
     with reporting() as messages:
         selector = backend.selector(quiet)
         selector.warm_up()
-        loaded = {runner.graph.name: runner.load() for runner in selector._pipeline.runners}
+        loaded = selector._pipeline.loaded
         messages.warn(
             [*(w for graph in loaded.values() for w in graph.warnings), *selector._pipeline.warnings]
         )

@@ -11,6 +11,7 @@ from typer import Option
 
 from efs_engines import ENGINES, PRECISIONS
 from efs_fast.config import CACHE_GB, PRESETS, check_flags
+from efs_fast.trace import span
 from efs_fast.video.decoders import DECODERS
 from efs_kernels import KERNELS
 
@@ -60,7 +61,8 @@ class Backend:
         check_flags(self.preset, self.decoder, self.engine, self.kernels, self.precision)  # before torch
         from huggingface_hub.utils import disable_progress_bars
 
-        from efs_fast.selector import Selector
+        with span("importing torch"):
+            from efs_fast.selector import Selector
 
         if quiet:
             disable_progress_bars()

@@ -37,7 +37,7 @@ def print_line(text: str) -> None:
 def print_table(columns: list[str], rows: Iterable[Iterable[object]], left: Iterable[str] = ()) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in columns:
-        table.add_column(name, justify="left" if name in left else "right", overflow="fold")
+        table.add_column(Text(printable(name)), justify="left" if name in left else "right", overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)

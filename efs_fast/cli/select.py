@@ -1,10 +1,12 @@
 """`efs select`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from efs_fast import trace
 from efs_fast.cli.options import Backend, Fps, Json, Quiet, with_backend
 from efs_fast.cli.output import clock, print_json, print_line, print_table, reporting
 from efs_fast.cli.save import check_folder, save_frames
@@ -30,6 +32,9 @@ def select(
     as_json: Json = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Also save the frames there, as PNG.")] = None,
     fps: Fps = 1.0,
+    profile: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a trace of the stages, for Perfetto.")
+    ] = None,
     quiet: Quiet = False,
     events: Annotated[int, _method("The most events to cut the video into (M).")] = Params.events,
     alpha: Annotated[float, _method("Spread of the similarity thresholds, in deviations.")] = Params.alpha,
@@ -45,7 +50,7 @@ def select(
         check_video(Path(video))
         if out is not None:
             check_folder(out)
-        with backend.selector(quiet, cache) as selector:
+        with trace.profile(profile) if profile else nullcontext(), backend.selector(quiet, cache) as selector:
             selection = selector.select(
                 video, question, k, events=events, alpha=alpha, delta=delta, window=window, fps=fps
             )

@@ -97,14 +97,16 @@ class Head(nn.Module):
 class Model(RelevanceModel):
     title = "BLIP-2"
 
-    def _stock(self) -> Any:
-        stock = self.checkpoint.weights("Blip2ForImageTextRetrieval")
-        if not stock.config.qformer_config.use_qformer_text_input:
+    def _stock(self, without: str) -> Any:
+        """`without` names the part whose layers are not read."""
+        config = self.checkpoint.load("AutoConfig")
+        if not config.qformer_config.use_qformer_text_input:
             raise ModelError(f"model {self.checkpoint.name} is not an image-text matching (ITM) checkpoint")
-        return stock
+        getattr(config, f"{without}_config").num_hidden_layers = 0
+        return self.checkpoint.weights("Blip2ForImageTextRetrieval", config=config)
 
     def _vision(self) -> nn.Module:
-        return Vision(self._stock().vision_model, self.pixels)
+        return Vision(self._stock(without="qformer").vision_model, self.pixels)
 
     def _head_graph(self) -> Graph:
         def probes(vision: Run) -> Probes:
@@ -117,7 +119,7 @@ class Model(RelevanceModel):
         return Graph(
             name="BLIP-2 Q-Former",
             key=self.checkpoint.key,
-            load=lambda: Head(self._stock()),
+            load=lambda: Head(self._stock(without="vision")),
             inputs={
                 "image": Axis("batch", _HEAD_BATCH, _HEAD_BATCH),
                 "ids": Axis("text", min(32, length), length),

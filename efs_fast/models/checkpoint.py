@@ -18,7 +18,7 @@ from efs_fast.cache.digests import file_digest
 from efs_fast.errors import EfsError, ModelError, first_line
 
 # Raise this when a change to any model's code changes its output. It renews engines and indexes.
-_CODE_VERSION = 1
+_CODE_VERSION = 2
 _FILES = ["*.json", "*.safetensors", "*.txt", "*.model"]
 
 
@@ -42,8 +42,10 @@ class Checkpoint:
                 raise ModelError(f"model {self.name} has changed on disk; make a new Selector")
         return loaded
 
-    def weights(self, loader: str) -> Any:
-        model, report = self.load(loader, dtype=torch.float32, use_safetensors=True, output_loading_info=True)
+    def weights(self, loader: str, **options: Any) -> Any:
+        model, report = self.load(
+            loader, dtype=torch.float32, use_safetensors=True, output_loading_info=True, **options
+        )
         # transformers fills what it does not find with random numbers.
         if missing := sorted(report["missing_keys"]):
             raise ModelError(f"model {self.name} is not a whole {loader}: it lacks {missing[0]}")

@@ -32,22 +32,26 @@ def attend(q: Tensor, k: Tensor, v: Tensor, heads: int) -> Tensor:
 
 
 class Patches(nn.Module):
-    """B x H x W x 3 bytes to tokens with their positions."""
+    """B x H x W x 3 bytes to tokens with their positions. The normalisation is folded into the weights."""
 
     def __init__(self, pixels: PixelSpec, project: nn.Conv2d, positions: Tensor, cls: Tensor | None) -> None:
         super().__init__()
-        self.project = project
-        self.mean = nn.Buffer(torch.tensor(pixels.mean))
-        self.std = nn.Buffer(torch.tensor(pixels.std))
+        self.side = side = project.kernel_size[0]
+        self.rows, self.columns = pixels.height // side, pixels.width // side
+        weight = project.weight.detach().permute(0, 2, 3, 1) / torch.tensor(pixels.std)
+        # Centred on 128, which is exact in FP16 and keeps the sums small.
+        bias = (weight * (128 - torch.tensor(pixels.mean))).sum((1, 2, 3))
+        self.project = linear(weight.flatten(1), bias if project.bias is None else bias + project.bias)
         self.positions = nn.Buffer(positions.detach())
         self.cls = None if cls is None else nn.Buffer(cls.detach())
 
     def forward(self, pixels: Tensor) -> Tensor:
-        x = (pixels.to(self.mean.dtype) - self.mean) / self.std
-        x = self.project(x.permute(0, 3, 1, 2)).flatten(2).transpose(1, 2)
+        x = pixels[:, : self.rows * self.side, : self.columns * self.side].to(self.positions.dtype) - 128
+        x = x.reshape(-1, self.rows, self.side, self.columns, 3 * self.side).transpose(2, 3)
+        x = self.project(x.flatten(3).flatten(1, 2))
         if self.cls is not None:
             x = torch.cat([self.cls.expand(x.shape[0], -1, -1), x], dim=1)
-        return (x + self.positions).contiguous()
+        return x + self.positions
 
 
 class Block(nn.Module):

@@ -17,16 +17,29 @@ def resize_by_products(
     frames: Tensor, size: tuple[int, int], mode: str, rows: slice, columns: slice
 ) -> Tensor:
     """The same as two matrix products: its 16-bit weights, across and then down, rounding after each."""
-    across = _weights(frames.shape[2], size[1], mode, frames.device)[columns]
-    down = _weights(frames.shape[1], size[0], mode, frames.device)[rows]
-    planes = frames.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
-    planes = (planes @ across.T).add_(0.5).floor_().clamp_(0, 255)
-    planes = (down @ planes).add_(0.5).floor_().clamp_(0, 255)
-    return planes.to(torch.uint8).permute(0, 2, 3, 1)
+    _, height, width, _ = frames.shape
+    used, across = _weights(width, size[1], mode, columns.start, columns.stop, frames.device)
+    kept, down = _weights(height, size[0], mode, rows.start, rows.stop, frames.device)
+    planes = frames[:, kept, used].permute(0, 3, 1, 2).to(across.dtype, memory_format=torch.contiguous_format)
+    planes = _shrunk(across, planes).to(down.dtype)  # W x B x 3 x H
+    return _shrunk(down, planes).to(torch.uint8).permute(2, 0, 1, 3)
+
+
+def _shrunk(weights: Tensor, planes: Tensor) -> Tensor:
+    """Resizes the last axis, which becomes the first."""
+    lines = planes.flatten(0, -2).T
+    both = torch.mm(weights, lines, out_dtype=torch.float32) if planes.is_cuda else weights @ lines
+    return torch.add(*both.chunk(2)).add_(0.5).floor_().clamp_(0, 255).unflatten(1, planes.shape[:-1])
 
 
 @lru_cache(maxsize=16)
-def _weights(before: int, after: int, mode: str, device: torch.device) -> Tensor:
+def _weights(
+    before: int, after: int, mode: str, start: int, stop: int, device: torch.device
+) -> tuple[slice, Tensor]:
+    """The pixels that outputs `start` to `stop` need, and their weights: the high bytes above the low ones.
+
+    A byte is exact in FP16, so the tensor cores lose nothing, and neither would a caller's TF32 setting.
+    """
     scale = before / after
     centres = (torch.arange(after, dtype=torch.float64) + 0.5) * scale
     x = ((torch.arange(before, dtype=torch.float64) + 0.5 - centres[:, None]) / max(scale, 1)).abs()
@@ -37,4 +50,8 @@ def _weights(before: int, after: int, mode: str, device: torch.device) -> Tensor
     weights /= weights.sum(1, keepdim=True)
     largest = float(weights.max())
     one = 2 ** max(bits for bits in range(23) if int(0.5 + largest * 2**bits) < 2**15)
-    return ((weights * one + 0.5 * weights.sign()).trunc() / one).to(device, torch.float32)
+    whole = (weights * one + 0.5 * weights.sign()).trunc()[start:stop]
+    first, last = whole.any(0).nonzero()[[0, -1], 0].tolist()
+    used = slice(first // 8 * 8, last // 8 * 8 + 8)  # the fast kernels want multiples of 8
+    parts = torch.cat([whole - whole % 256, whole % 256])[:, used] / one
+    return used, parts.to(device, torch.float16 if device.type == "cuda" else torch.float32)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import av
 from av.container import InputContainer
@@ -26,7 +26,8 @@ def fraction(rational: Any) -> Fraction:
 class Source:
     """An open file's video stream."""
 
-    def __init__(self, container: InputContainer, stream: VideoStream) -> None:
+    def __init__(self, file: BinaryIO, container: InputContainer, stream: VideoStream) -> None:
+        self.file = file
         self.container = container
         self.stream = stream
         self.codec = stream.codec_context
@@ -66,7 +67,7 @@ def open_video(path: Path) -> Iterator[Source]:
                     raise VideoError(f"{path} has no video stream")
                 if stream.codec_context is None:
                     raise VideoError(f"{path} uses a video codec that FFmpeg cannot decode")
-                yield Source(container, stream)
+                yield Source(file, container, stream)
     except av.FFmpegError as error:
         raise VideoError(f"{path} is not a readable video: {error.strerror}") from error
     except OSError as error:

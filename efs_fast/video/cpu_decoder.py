@@ -22,6 +22,10 @@ def identity(device: str) -> str:
     return f"PyAV {av.__version__}, FFmpeg {av.ffmpeg_version_info}"
 
 
+def release() -> None:
+    pass
+
+
 def decode(job: Job) -> Decoded:
     done = 0
     if job.plan.timeline.seekable:

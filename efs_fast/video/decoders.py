@@ -16,6 +16,9 @@ class Decoder(Protocol):
     def decode(self, job: Job) -> Decoded:
         """Raises for a video that it cannot do. What it has yielded until then is right."""
 
+    def release(self) -> None:
+        """Frees what it keeps from one video for the next."""
+
 
 DECODERS = {
     "cpu": "efs_fast.video.cpu_decoder",
@@ -42,6 +45,10 @@ class Decoders:
         for option in ["cpu"] if device == "cpu" else ["nvdec", "dali", "cpu"]:
             with suppress(BackendError):
                 self.identities[option] = load_decoder(option).identity(device)
+
+    def release(self) -> None:
+        for name in self.identities:
+            load_decoder(name).release()
 
     def decode(self, job: Job, used: list[str]) -> Decoded:
         """Adds to `used` each decoder that gives a frame."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from efs_fast.cache.digests import file_digest
 from efs_fast.cache.lru import Lru
 from efs_fast.errors import VideoError
+from efs_fast.trace import span
 from efs_fast.video import cpu_decoder
 from efs_fast.video.job import Job
 from efs_fast.video.picture import Pixels
@@ -39,7 +40,8 @@ def fetch_frames(file: VideoFile, timeline: Timeline, recent: Lru[Pixels], frame
     if missing := sorted(set(frames) - found.keys()):
         file.check_unchanged()
         job = Job(Plan(file.path, timeline, missing))
-        decoded = {frame: pixels for frame, (pixels,) in cpu_decoder.decode(job)}
+        with span("fetching the images"):
+            decoded = {frame: pixels for frame, (pixels,) in cpu_decoder.decode(job)}
         file.check_unchanged()
         if len(decoded) < len(missing):
             raise VideoError(f"{file.path}: {job.warnings[0]}")

@@ -23,7 +23,7 @@ class Job:
     plan: Plan
     finish: Callable[[Any], Pictures] = lambda pixels: [pixels]
     """From a batch of upright RGB frames, batches of what is wanted of them. Only these wait in queues."""
-    busy: Stopwatch = field(default_factory=Stopwatch)
+    busy: Stopwatch = field(default_factory=lambda: Stopwatch("video_reading"))
     warnings: list[str] = field(default_factory=list)
     """Where frames that cannot be decoded, and so are left out, are reported."""
     device: str = "cpu"
@@ -45,7 +45,7 @@ class Job:
 
         with ExitStack() as stack:
             shares = (self.busy.over(work(ranges[n::count])) for n in range(count))
-            workers = [stack.enter_context(Prefetch(share, limit, weigh)) for share in shares]
+            workers = [stack.enter_context(Prefetch(share, limit, weigh, "decoder")) for share in shares]
             for n, span in enumerate(ranges):
                 for _ in span.wanted:
                     yield next(workers[n % count])

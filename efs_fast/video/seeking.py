@@ -1,5 +1,6 @@
 """Reading a range's packets, whatever the container makes of a seek."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from itertools import chain
@@ -21,7 +22,7 @@ class PacketReader(ExitStack):
 
     def __init__(self, path: Path, timeline: Timeline) -> None:
         super().__init__()
-        self._timeline = timeline
+        self.timeline = timeline
         self.source: Source = self.enter_context(open_video(path))
         self._packets = self.source.packets()
         self._next = 0
@@ -36,18 +37,34 @@ class PacketReader(ExitStack):
             self._next = number + 1
             yield packet
 
+    def read_data(self, span: KeyframeRange) -> list[bytes] | None:
+        """The packets' bytes. None if the container brings new headers with them."""
+        offsets, sizes = (
+            column[span.first : span.last + 1].tolist()
+            for column in (self.timeline.packet_offsets, self.timeline.packet_sizes)
+        )
+        # One read, because each call into the demuxer hands the interpreter's lock to another thread.
+        # Not if sound or other streams make up most of the stretch.
+        if offsets and (length := offsets[-1] + sizes[-1] - offsets[0]) < 2 * sum(sizes) + (1 << 22):
+            data, start = os.pread(self.source.file.fileno(), length, offsets[0]), offsets[0]
+            if len(data) < length:
+                raise ShortcutError
+            return [data[at - start : at - start + size] for at, size in zip(offsets, sizes, strict=True)]
+        packets = list(self.read(span))
+        return None if packets[0].has_sidedata("new_extradata") else list(map(bytes, packets))
+
     def _is(self, packet: av.Packet, number: int) -> bool:
-        timeline = self._timeline
+        timeline = self.timeline
         return bool(
             packet.pts == timeline.packet_pts[number] and packet.size == timeline.packet_sizes[number]
         )
 
     def _seek(self, keyframe: int) -> None:
-        pts = int(self._timeline.packet_pts[keyframe])
+        pts = int(self.timeline.packet_pts[keyframe])
         # Containers differ in which clock they seek by and on which side they land.
         for early_seconds in (0, 1, 30):
             with suppress(av.FFmpegError):
-                target = pts - int(early_seconds / self._timeline.time_base)
+                target = pts - int(early_seconds / self.timeline.time_base)
                 self.source.container.seek(target, stream=self.source.stream)
                 self._packets = self.source.packets()
                 for packet in self._packets:

@@ -1,9 +1,11 @@
 """How a video is coded, and whether a GPU decoder can give the CPU decoder's pixels for it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from efs_fast.errors import BackendError
 from efs_fast.video.container import open_video
+from efs_fast.video.nal import NalStream
 from efs_fast.video.picture import HDR
 from efs_fast.video.plan import Plan
 
@@ -23,6 +25,10 @@ class Coding:
     codec: str
     extradata: bytes
     colour: Colour
+
+    @cached_property
+    def nal(self) -> NalStream | None:
+        return NalStream(self.codec, self.extradata) if self.codec in ("h264", "hevc") else None
 
 
 def read_coding(plan: Plan) -> Coding:

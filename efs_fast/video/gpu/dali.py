@@ -6,6 +6,7 @@ Note [FFmpeg's rounding].
 """
 
 import io
+from contextlib import nullcontext
 from fractions import Fraction
 from importlib import import_module
 from typing import Any
@@ -21,9 +22,10 @@ from efs_fast.errors import BackendError
 from efs_fast.threads import usable_cores
 from efs_fast.video.gpu.coding import BT601, Coding, Colour, read_coding
 from efs_fast.video.gpu.colour import rgb_to_nv12
-from efs_fast.video.gpu.lanes import decode_on_lanes
+from efs_fast.video.gpu.lanes import decode_on_lanes, finishing_on, lane_stream
 from efs_fast.video.gpu.thinning import Clip
 from efs_fast.video.job import Decoded, Job
+from efs_fast.video.packets import shows_vp8_picture
 from efs_fast.video.picture import Geometry
 
 _CPU_CODECS = ("vp8", "vp9", "mjpeg")
@@ -55,9 +57,12 @@ def decode(job: Job) -> Decoded:
     if coding.codec not in (_CPU_CODECS if on_cpu else _GPU_CODECS):
         raise BackendError(f"it is {coding.codec}" + (", and DALI is on its CPU operators" if on_cpu else ""))
     lanes = min(usable_cores(), _GPU_LANES) if on_cpu else _GPU_LANES
-    return decode_on_lanes(
-        job, coding, lanes, lambda: _Lane(coding, job.plan.timeline.geometry, torch.device(job.device))
-    )
+    geometry, device = job.plan.timeline.geometry, torch.device(job.device)
+    return decode_on_lanes(job, coding, lanes, lambda: nullcontext(_Lane(coding, geometry, device)))
+
+
+def release() -> None:
+    pass
 
 
 def _relabelled(coding: Coding) -> bool:
@@ -65,8 +70,8 @@ def _relabelled(coding: Coding) -> bool:
 
 
 def clip_file(clip: Clip, coding: Coding) -> bytes:
-    """A video of its own, whose frame numbers are the clip's places. Uses up the clip's packets."""
-    source, file, tick = clip.packets[0].stream, io.BytesIO(), Fraction(1, 25)
+    """A video of its own, whose frame numbers are the clip's places."""
+    source, file, tick = clip.source, io.BytesIO(), Fraction(1, 25)
     kind, options = ("webm", {}) if coding.codec == "vp8" else ("mp4", {"use_editlist": "0"})
     delay = max(n - place for n, place in enumerate(clip.places))  # none is shown before it is decoded
     filters = [_AS_FULL_RANGE[coding.codec] if _relabelled(coding) else "null"]
@@ -81,7 +86,10 @@ def clip_file(clip: Clip, coding: Coding) -> bytes:
         context.codec_tag = "\0" * 4  # the filter copied the old container's
         if uncropped:
             context.width, context.height = -(-context.width // 16) * 16, -(-context.height // 16) * 16
-        for n, (packet, place) in enumerate(zip(clip.packets, clip.places, strict=True)):
+        for n, (data, place) in enumerate(zip(clip.packets, clip.places, strict=True)):
+            packet = av.Packet(len(data))  # with the padding that FFmpeg reads into
+            packet.update(data)
+            packet.is_keyframe = n == 0 or coding.codec == "mjpeg"
             for out in rewrite.filter(packet):
                 out.stream, out.time_base = stream, tick
                 out.dts, out.pts, out.duration = n, place + delay, 1
@@ -92,8 +100,8 @@ def clip_file(clip: Clip, coding: Coding) -> bytes:
 def hides_pictures(clip: Clip, coding: Coding) -> bool:
     """On a GPU, DALI numbers every picture that is decoded, so one that is not shown shifts the rest."""
     if coding.codec == "vp9":
-        return any(memoryview(packet)[-1] & 0xE0 == 0xC0 for packet in clip.packets)  # a superframe
-    return coding.codec == "vp8" and not all(memoryview(packet)[0] & 0x10 for packet in clip.packets)
+        return any(packet[-1] & 0xE0 == 0xC0 for packet in clip.packets)  # a superframe
+    return coding.codec == "vp8" and not all(map(shows_vp8_picture, clip.packets))
 
 
 class _Lane:
@@ -103,6 +111,7 @@ class _Lane:
         dali = _library()
         self._coding, self._geometry, self._on_gpu = coding, geometry, device.type == "cuda"
         self._colour = Colour(BT601, coding.colour.full_range or _relabelled(coding))
+        self._stream = lane_stream() if self._on_gpu else None
         self._pipeline = dali.Pipeline(
             batch_size=1, num_threads=1, device_id=device.index, prefetch_queue_depth=1
         )
@@ -124,11 +133,9 @@ class _Lane:
             (output,) = self._pipeline.run(clip=[data], frames=[np.array(clip.wanted, np.int32)])
         except RuntimeError as error:  # its message begins with a traceback
             raise BackendError(str(error).rpartition("encountered:")[2]) from error
-        rgb = torch.from_dlpack(output[0])
-        if self._coding.codec == "h264":
-            rgb = rgb[:, : self._geometry.height, : self._geometry.width]
-        # DALI's GPU kernel takes half of 255 for grey.
-        frames = [rgb_to_nv12(frame, self._colour, 127.5 if self._on_gpu else 128) for frame in rgb]
-        if self._on_gpu:
-            torch.cuda.current_stream().synchronize()  # before DALI gets its buffer back
-        return frames
+        with finishing_on(self._stream) if self._stream else nullcontext():  # before DALI has its buffer back
+            rgb = torch.from_dlpack(output[0])
+            if self._coding.codec == "h264":
+                rgb = rgb[:, : self._geometry.height, : self._geometry.width]
+            # DALI's GPU kernel takes half of 255 for grey.
+            return [rgb_to_nv12(frame, self._colour, 127.5 if self._on_gpu else 128) for frame in rgb]

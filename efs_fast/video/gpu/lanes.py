@@ -1,7 +1,7 @@
 """All that the GPU decoders share: thinned clips in, on several lanes; checked, upright frames out."""
 
-from collections.abc import Callable
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 from itertools import islice
 
@@ -19,13 +19,30 @@ from efs_fast.video.plan import KeyframeRange
 from efs_fast.video.seeking import PacketReader, ShortcutError
 
 Lane = Callable[[Clip], list[Tensor]]
-"""One decoder. Gives a clip's wanted frames as new NV12 tensors, made on torch's current stream."""
+"""One decoder. Gives a clip's wanted frames as new NV12 tensors, ready for any stream."""
+OpenLane = Callable[[], AbstractContextManager[Lane]]
 
 _CLIP_BYTES = 2 << 30  # for the wanted frames of all clips that are being decoded, as RGB
 _CONVERTED_PIXELS = 1 << 24  # at a time; each takes about 30 bytes on its way
 
 
-def decode_on_lanes(job: Job, coding: Coding, lanes: int, open_lane: Callable[[], Lane]) -> Decoded:
+def lane_stream() -> torch.cuda.Stream:
+    """High priority gets a lane's copies in among the models' kernels.
+
+    It also keeps it apart from the streams that capture CUDA graphs, since torch hands streams out
+    from a pool.
+    """
+    return torch.cuda.Stream(priority=-1)
+
+
+@contextmanager
+def finishing_on(stream: torch.cuda.Stream) -> Iterator[None]:
+    with torch.cuda.stream(stream):
+        yield
+    stream.synchronize()
+
+
+def decode_on_lanes(job: Job, coding: Coding, lanes: int, open_lane: OpenLane) -> Decoded:
     ranges, geometry = job.plan.ranges(), job.plan.timeline.geometry
     largest = max(len(span.wanted) for span in ranges)
     lanes = min(lanes, _CLIP_BYTES // (largest * 3 * geometry.width * geometry.height))
@@ -38,18 +55,11 @@ def decode_on_lanes(job: Job, coding: Coding, lanes: int, open_lane: Callable[[]
     return checked(job, _finished(job, coding, nv12), probes)
 
 
-def _run_lane(
-    job: Job, coding: Coding, open_lane: Callable[[], Lane], ranges: list[KeyframeRange]
-) -> Decoded:
-    geometry, stream = job.plan.timeline.geometry, None
+def _run_lane(job: Job, coding: Coding, open_lane: OpenLane, ranges: list[KeyframeRange]) -> Decoded:
+    geometry = job.plan.timeline.geometry
     if job.device != "cpu":
         torch.cuda.set_device(job.device)
-        # High priority gets its copies in among the models' kernels. It also keeps it apart from
-        # the streams that capture CUDA graphs, since torch hands streams out from a pool.
-        stream = torch.cuda.Stream(priority=-1)
-    on_stream = torch.cuda.stream(stream) if stream else nullcontext()
-    with on_stream, PacketReader(job.plan.path, job.plan.timeline) as reader:
-        lane = open_lane()
+    with PacketReader(job.plan.path, job.plan.timeline) as reader, open_lane() as lane:
         for span in ranges:
             try:
                 frames = lane(thin(reader, span, coding))
@@ -59,8 +69,6 @@ def _run_lane(
                 raise BackendError(f"a clip of it cannot be made: {error.strerror}") from error
             if any(frame.shape != (geometry.height * 3 // 2, geometry.width) for frame in frames):
                 raise BackendError("its picture size changes")
-            if stream:
-                stream.synchronize()
             yield from ((i, [frame]) for i, frame in zip(span.wanted.values(), frames, strict=True))
 
 

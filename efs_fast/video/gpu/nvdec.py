@@ -1,8 +1,12 @@
 """The NVDEC decoder, on PyNvVideoCodec."""
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
-from typing import Any
+from threading import Lock
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,12 +15,21 @@ from torch import Tensor
 from efs_engines import INSTALL_GPU
 from efs_fast.errors import BackendError
 from efs_fast.video.gpu.coding import Coding, read_coding
-from efs_fast.video.gpu.lanes import decode_on_lanes
+from efs_fast.video.gpu.lanes import Lane, decode_on_lanes, finishing_on, lane_stream
 from efs_fast.video.gpu.thinning import Clip
 from efs_fast.video.job import Decoded, Job
 
 # Those whose standards fix every pixel. MPEG-2 and MPEG-4 leave rounding to the decoder.
 _CODECS = ("h264", "hevc", "vp8", "vp9", "av1")
+# A decoder uses one engine at a time, and leaves it idle while it drains or waits for Python.
+_LANES_PER_ENGINE = 1.5
+
+
+class _Kind(NamedTuple):
+    gpu: int
+    coding: Coding
+    width: int
+    height: int
 
 
 def _library() -> Any:
@@ -49,14 +62,10 @@ def decode(job: Job) -> Decoded:
         caps[f"{side}_min"] <= getattr(size, side) <= caps[f"{side}_max"] for side in ("width", "height")
     ):
         raise BackendError(f"this GPU does not decode {coding.codec} at {size.width} x {size.height}")
-    # A decoder uses one engine at a time, and leaves it idle while it drains or waits for Python.
-    lanes = (3 * max(caps["num_decoder_engines"], 1) + 1) // 2
-
-    def open_lane() -> Any:
-        decoder = create_decoder(nvc, gpu, coding, torch.cuda.current_stream().cuda_stream)
-        return partial(_decode_clip, nvc, decoder, coding)
-
-    return decode_on_lanes(job, coding, lanes, open_lane)
+    lanes = math.ceil(_LANES_PER_ENGINE * max(caps["num_decoder_engines"], 1))
+    return decode_on_lanes(
+        job, coding, lanes, partial(_borrowed, _Kind(gpu, coding, size.width, size.height))
+    )
 
 
 def capabilities(nvc: Any, gpu: int, coding: Coding) -> dict[str, int]:
@@ -87,14 +96,52 @@ def _codec(nvc: Any, coding: Coding) -> Any:
     return getattr(nvc.cudaVideoCodec, coding.codec.upper())
 
 
-def _decode_clip(nvc: Any, decoder: Any, coding: Coding, clip: Clip) -> list[Tensor]:
-    """Pictures come out in display order, so they are known by counting."""
-    frames, count, wanted = [], 0, set(clip.wanted)
-    for data, place in [*zip(clip.elementary_stream(coding), clip.places, strict=True), (b"", 0)]:
-        for picture in decoder.Decode(packet_data(nvc, data, place)):
-            if count in wanted:
-                frames.append(torch.from_dlpack(picture).clone())  # the next call reuses its buffer
-            count += 1
-    if count != len(clip.packets):
-        raise BackendError(f"{len(clip.packets)} of its packets gave {count} pictures")
-    return frames
+class _Lane:
+    def __init__(self, kind: _Kind) -> None:
+        self.kind, self._nvc, self._stream = kind, _library(), lane_stream()
+        self._decoder = create_decoder(self._nvc, kind.gpu, kind.coding, self._stream.cuda_stream)
+        self.between_clips = True
+
+    def __call__(self, clip: Clip) -> list[Tensor]:
+        """A picture's timestamp is its place plus 1, because seeking to 0 means not to seek."""
+        decoder, frames, missing = self._decoder, [], [place + 1 for place in reversed(clip.wanted)]
+        packets = zip(clip.elementary_stream(self.kind.coding), clip.places, strict=True)
+        # Pictures before this are decoded but not copied out, which would wait for them and take
+        # turns with the models on the GPU.
+        decoder.SetSeekPTS(missing[-1])
+        self.between_clips = False
+        with finishing_on(self._stream):
+            for data, place in [*packets, (b"", 0)]:
+                for picture in decoder.Decode(packet_data(self._nvc, data, place + 1)):
+                    if missing and picture.getPTS() == missing[-1]:
+                        frames.append(torch.from_dlpack(picture).clone())  # the next call reuses its buffer
+                        missing.pop()
+                        decoder.SetSeekPTS(missing[-1] if missing else len(clip.places) + 1)
+        if missing:
+            raise BackendError("a wanted picture did not come out")
+        self.between_clips = True
+        return frames
+
+
+# Making a decoder takes a tenth of a second and so does destroying one, and the driver does one at a
+# time. So each GPU's last ones are kept for a video with the same headers; others may need more buffers.
+_idle: list[_Lane] = []
+_choosing = Lock()
+
+
+@contextmanager
+def _borrowed(kind: _Kind) -> Iterator[Lane]:
+    with _choosing:
+        _idle[:] = [lane for lane in _idle if lane.kind == kind or lane.kind.gpu != kind.gpu]
+        found = next((n for n, lane in enumerate(_idle) if lane.kind == kind), None)
+        lane = _Lane(kind) if found is None else _idle.pop(found)
+    try:
+        yield lane
+    finally:
+        with _choosing:
+            _idle.extend([lane] * lane.between_clips)
+
+
+def release() -> None:
+    with _choosing:
+        _idle.clear()

@@ -36,6 +36,10 @@ class NalStream:
                 top_layer = max(top_layer, layer)
         return keep[::-1]
 
+    def is_idr(self, packet: bytes) -> bool:
+        """For H.264: whether nothing from here on is built on anything before."""
+        return any(unit[0] & 31 == 5 for unit in self._units(packet))
+
     def changes_sequence(self, packet: bytes) -> bool:
         """Whether it brings a sequence header, which holds size and colour, that is not the stream's own."""
         units = (unit.rstrip(b"\x00") for unit in self._units(packet))
@@ -53,6 +57,8 @@ class NalStream:
     def _units(self, packet: bytes) -> list[bytes]:
         if not self._length_bytes:
             return [unit for unit in packet.split(_START)[1:] if unit]
+        if int.from_bytes(packet[: self._length_bytes]) == len(packet) - self._length_bytes > 0:
+            return [packet[self._length_bytes :]]  # as nearly all packets are
         units, at = [], 0
         while at < len(packet):
             unit, at = _sized(packet, at, self._length_bytes)
@@ -81,4 +87,4 @@ def _sized(data: bytes, at: int, length_bytes: int) -> tuple[bytes, int]:
 
 
 def _joined(units: list[bytes]) -> bytes:
-    return b"".join(b"\x00" + _START + unit for unit in units)
+    return (b"\x00" + _START).join([b"", *units])

@@ -1,0 +1,47 @@
+"""What a figure was measured on."""
+
+import platform
+from importlib.metadata import distributions
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from efs_fast.threads import usable_cores
+
+_LIBRARIES = (
+    "efs-fast torch transformers av numba numpy decord torchcodec onnxruntime onnxruntime-gpu openvino"
+    " tensorrt PyNvVideoCodec nvidia-dali-cuda130 numba-cuda"
+)
+
+
+def describe(device: str) -> dict[str, Any]:
+    versions = {
+        name: found.version for name in _LIBRARIES.split() for found in [*distributions(name=name)][:1]
+    }
+    cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0].strip("\t :")
+    return {
+        "cpu": cpu or platform.machine(),
+        "cores": usable_cores(),
+        "gpu": None if device == "cpu" else torch.cuda.get_device_name(device),
+        "versions": {"Python": platform.python_version()} | versions,
+    }
+
+
+def matrix_ceiling(device: str) -> float:
+    """FLOP/s of a large product of random matrices: FP16 on a GPU, FP32 on a CPU.
+
+    It is the best of three whole seconds, because a GPU holds its top clock only for a moment.
+    """
+    side, dtype = (2048, torch.float32) if device == "cpu" else (8192, torch.float16)
+    a, b = torch.randn(2, side, side, dtype=dtype, device=device)
+    rates = []
+    for _ in range(3):
+        began, count = perf_counter(), 0
+        while perf_counter() - began < 1:
+            products = [a @ b for _ in range(1 if device == "cpu" else 8)]
+            products[-1][0, 0].item()  # waits for the device
+            count += len(products)
+        rates.append(2 * side**3 * count / (perf_counter() - began))
+    return max(rates)

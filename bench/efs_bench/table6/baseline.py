@@ -1,0 +1,96 @@
+"""The paper's pipeline from stock parts: decord, transformers and NumPy, all redone for each question.
+
+It is meant to be good: decord has all cores, the models get batches in FP16 on a GPU, and there the
+processors run on the GPU too, from one upload.
+"""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import normalize
+from torch.utils.flop_counter import FlopCounterMode
+
+from efs_bench import numpy_selection
+from efs_bench.decode import each_second
+from efs_bench.questions import QUESTIONS
+from efs_fast.timing import Timings
+from efs_kernels import Params
+
+
+class Baseline:
+    def __init__(self, structure: Path, relevance: Path, device: str, k: int) -> None:
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        cuda = device != "cpu"
+        self._device, self._dtype = device, torch.float16 if cuda else torch.float32
+        self._batch_size, self._params = 64 if cuda else 8, Params(k=k)
+        self._itm = transformers.AutoConfig.from_pretrained(relevance).model_type == "blip-2"
+        matcher = transformers.Blip2ForImageTextRetrieval if self._itm else transformers.SiglipModel
+        self._dinov2 = transformers.Dinov2Model.from_pretrained(structure, dtype=self._dtype).to(device)
+        self._matcher = matcher.from_pretrained(relevance, dtype=self._dtype).to(device)
+        self._matcher.config.image_token_index = None  # or BLIP-2 drops the question's first 32 tokens
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(relevance)
+        self._processors = [
+            transformers.AutoImageProcessor.from_pretrained(f) for f in (structure, relevance)
+        ]
+        self._decord = import_module("decord")  # imported before CUDA starts, it crashes the process
+
+    @torch.inference_mode()
+    def first_question(self, video: Path) -> dict[str, Any]:
+        timings, features, scores = Timings(), [], []
+        with timings.video_reading:
+            reader = self._decord.VideoReader(str(video))
+            wanted = each_second(reader.get_frame_timestamp(range(len(reader))))
+        with timings.semantic_signal:
+            text = self._text(QUESTIONS[0])
+        for start in range(0, len(wanted), self._batch_size):
+            with timings.video_reading:
+                batch = reader.get_batch(wanted[start : start + self._batch_size])
+                frames = torch.from_dlpack(batch.to_dlpack()).to(self._device).permute(0, 3, 1, 2)
+            with timings.vision_signal:
+                features.append(self._features(frames).float().cpu().numpy())
+            with timings.semantic_signal:
+                scores.append(self._scores(frames, text).cpu().numpy())
+        with timings.selection:
+            picks = numpy_selection.select(np.concatenate(features), np.concatenate(scores), self._params)
+        return timings.to_dict() | {"candidates": len(wanted), "picks": [wanted[pick] for pick in picks]}
+
+    @torch.no_grad()
+    def flops_per_frame(self) -> float:
+        frame, text = torch.zeros(1, 3, 256, 256, dtype=torch.uint8), self._text(QUESTIONS[0])
+        with (
+            sdpa_kernel(SDPBackend.MATH),
+            FlopCounterMode(display=False) as counter,
+        ):  # it misses fused kernels
+            self._features(frame)
+            self._scores(frame, text)
+        return counter.get_total_flops()
+
+    def _pixels(self, model: int, frames: Tensor) -> Tensor:
+        processed = self._processors[model](images=frames, return_tensors="pt", device=self._device)
+        return processed.pixel_values.to(self._device, self._dtype)
+
+    def _features(self, frames: Tensor) -> Tensor:
+        return self._dinov2(self._pixels(0, frames)).last_hidden_state[:, 0]
+
+    def _text(self, question: str) -> Tensor:
+        """BLIP-2's token ids, or SigLIP's embedding."""
+        if self._itm:
+            return self._tokenizer(question, return_tensors="pt").input_ids.to(self._device)
+        length = self._matcher.config.text_config.max_position_embeddings
+        ids = self._tokenizer(question.lower(), padding="max_length", max_length=length, return_tensors="pt")
+        return self._matcher.text_model(ids.input_ids.to(self._device)).pooler_output[0].float()
+
+    def _scores(self, frames: Tensor, text: Tensor) -> Tensor:
+        pixels = self._pixels(1, frames)
+        if not self._itm:
+            return normalize(self._matcher.vision_model(pixels).pooler_output.float()) @ text
+        ids = text.expand(len(pixels), -1)
+        output = self._matcher(pixels, ids, torch.ones_like(ids), use_image_text_matching_head=True)
+        return output.logits_per_image.float().diff()[:, 0]

@@ -1,0 +1,125 @@
+"""From each video's measurements to the table's cells, and the table on a terminal."""
+
+from statistics import mean
+from typing import Any
+
+from efs_bench.table6 import LENGTHS, PAPER, STAGES
+from efs_fast.cli.output import print_line, print_table
+
+PAPER_NAME = "paper (A800)"
+Table = dict[str, dict[str, dict[str, float]]]
+"""By contender, figure and length."""
+
+_MEANS = [*STAGES, "total", "further_median", "further_p99", "fetching_images", "writing_index"]
+_ROWS = {
+    **{stage: (title, "seconds") for stage, title in STAGES.items()},
+    "total": ("Total, wall", "seconds"),
+    "speed_up": ("  against the baseline", "times"),
+    "ceiling_share": ("  share of the ceiling", "share"),
+    "same_picks": ("  picks as the baseline's", "share"),
+    "further_median": ("Further question, median", "seconds"),
+    "further_p99": ("  99th percentile", "seconds"),
+    "further_speed_up": ("  against the baseline", "times"),
+    "fetching_images": ("Fetching the images", "seconds"),
+    "writing_index": ("Writing the index", "seconds"),
+    "answering": ("Answering model", "seconds"),
+}
+
+
+def tabulate(report: dict[str, Any]) -> Table:
+    """A cell is the mean over a class's videos, and `overall` is the mean of the classes."""
+    videos = report["videos"]
+
+    def cells(values: list[float]) -> dict[str, float]:
+        groups = {
+            name: [v for v, video in zip(values, videos, strict=True) if video["length"] == name]
+            for name in LENGTHS
+        }
+        means = {name: mean(group) for name, group in groups.items() if group}
+        return means | {"overall": mean(means.values())}
+
+    def ratio(above: dict[str, float], below: dict[str, float]) -> dict[str, float]:
+        return {length: above[length] / below[length] for length in above}
+
+    table = {PAPER_NAME: {row: dict(zip([*LENGTHS, "overall"], PAPER[row], strict=True)) for row in PAPER}}
+    baseline = report["contenders"]["baseline"]["videos"]
+    floor = cells([v["candidates"] * report["flops_per_frame"] / report["ceiling_flops"] for v in baseline])
+    for name, contender in report["contenders"].items():
+        results = contender["videos"]
+        table[name] = rows = {row: cells([r[row] for r in results]) for row in _MEANS if row in results[0]}
+        rows["ceiling_share"] = ratio(floor, rows["total"])
+        if name != "baseline":
+            rows["speed_up"] = ratio(table["baseline"]["total"], rows["total"])
+            rows["further_speed_up"] = ratio(table["baseline"]["total"], rows["further_median"])
+            pairs = zip(results, baseline, strict=True)
+            rows["same_picks"] = cells(
+                [len({*a["picks"]} & {*b["picks"]}) / len(a["picks"]) for a, b in pairs]
+            )
+            if report["answer_model"]:
+                rows["answering"] = cells([video["answering"] for video in videos])
+    return table
+
+
+def caveats(report: dict[str, Any]) -> list[str]:
+    scaled = (
+        f"SCALED: the videos have {report['scale']:g} of the paper's lengths; its own figures are not scaled"
+    )
+    return [scaled] * (report["scale"] != 1) + ["RANDOM WEIGHTS: only the times mean anything"] * report[
+        "random_weights"
+    ]
+
+
+def shown(value: float, unit: str = "seconds") -> str:
+    if unit == "share":
+        return f"{value:.0%}"
+    digits = f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
+    return f"{digits}x" if unit == "times" else digits
+
+
+def print_report(report: dict[str, Any]) -> None:
+    machine, table = report["machine"], report["table"]
+    lengths = list(table["baseline"]["total"])
+    videos = ", ".join(f"{video['name']} ({video['seconds']:.0f} s)" for video in report["videos"])
+    for line in [
+        f"{machine['gpu'] + ', ' if machine['gpu'] else ''}{machine['cores']} cores of {machine['cpu']}",
+        ", ".join(f"{name} {version}" for name, version in machine["versions"].items()),
+        f"Models: {report['models']}; k = {report['k']}, 1 fps",
+        f"Videos{', made as 720p30 H.264' * report['made_videos']}: {videos}",
+        *caveats(report),
+        "",
+    ]:
+        print_line(line)
+    rows = []
+    for name, figures in table.items():
+        rows.append([name, *[""] * len(lengths)])
+        for key, (title, unit) in _ROWS.items():
+            if key in figures:
+                rows.append([f"  {title}", *(shown(figures[key][length], unit) for length in lengths)])
+    print_table(["seconds", *map(str.title, lengths)], rows, left=["seconds"])
+    print_line("")
+
+    columns = ["", "ran on", "build s", "start-up s", "warm-up s", "peak host GB", "peak GPU GB"]
+    rows = []
+    for name, found in report["contenders"].items():
+        config = found["videos"][-1].get("config")
+        backends = (
+            "{decoder} decoder, {engine} {precision}, {kernels} kernels".format(**config)
+            if config
+            else "decord, transformers, NumPy"
+        )
+        figures = [
+            found.get(key)
+            for key in ("build_seconds", "start_up_seconds", "warm_up_seconds", "host_gb", "gpu_gb")
+        ]
+        rows.append([name, backends, *(shown(value) if value else "" for value in figures)])
+    print_table(columns, rows, left=columns[:2])
+    print_line("")
+    print_line(
+        "The stages of efs-fast overlap: each figure is busy time, and they need not add up to the total."
+    )
+    print_line(
+        f"The ceiling is {shown(report['ceiling_flops'] / 1e12)} TFLOP/s, and the stock models take"
+        f" {shown(report['flops_per_frame'] / 1e9)} GFLOP a frame."
+    )
+    if report["answer_model"]:
+        print_line(f"The answering model is {report['answer_model']}; the paper's is LLaVA-Video-7B.")
