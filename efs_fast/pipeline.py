@@ -5,6 +5,7 @@
 Each arrow is a bounded queue, so memory does not grow with the video, apart from the signals.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -39,7 +40,8 @@ class Pipeline:
     def __init__(self, asked: Config, cache_root: Path, batch_size: int | None, progress: bool) -> None:
         self.device = torch.device(asked.device)
         cuda = self.device.type == "cuda"
-        self.batch_size = batch_size or (64 if cuda else 8)
+        cores = torch.get_num_threads()  # each takes whole frames
+        self.batch_size = batch_size or (64 if cuda else cores * math.ceil(8 / cores))
         self._step = partial(step, progress)
         precision = asked.precision if asked.precision != "auto" else "fp16" if cuda else "fp32"
         self.decoders = Decoders(asked.decoder, asked.device)

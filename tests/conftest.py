@@ -42,6 +42,7 @@ def device(request):
     params=[
         ("torch", "cpu"),
         pytest.param(("onnx", "cpu"), marks=pytest.mark.needs("onnxruntime")),
+        pytest.param(("openvino", "cpu"), marks=pytest.mark.needs("openvino")),
         pytest.param(("torch", "cuda"), marks=pytest.mark.cuda),
         pytest.param(("onnx", "cuda"), marks=[pytest.mark.cuda, pytest.mark.needs("onnxruntime-gpu")]),
         pytest.param(("tensorrt", "cuda"), marks=[pytest.mark.cuda, pytest.mark.needs("tensorrt")]),
@@ -79,8 +80,20 @@ def replace_run(monkeypatch):
     return patch
 
 
+@pytest.fixture(scope="session")
+def real_engines(tmp_path_factory):
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "engines"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def cache_dir(tmp_path, monkeypatch):
+def cache_dir(request, tmp_path, monkeypatch):
+    if request.node.get_closest_marker("weights"):  # real engines take a minute to build, so these share them
+        engines = request.getfixturevalue("real_engines")
+        (tmp_path / "cache").mkdir()
+        (tmp_path / "cache" / "efs-engines").symlink_to(engines)
     monkeypatch.setenv("EFS_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
@@ -99,8 +112,8 @@ def make_selector(tiny):
     with ExitStack() as stack:
 
         def make(**options):
-            models = {"structure_model": tiny["dinov2"], "relevance_model": tiny["siglip"], "device": "cpu"}
-            return stack.enter_context(Selector(**models | options))
+            models = {"structure_model": tiny["dinov2"], "relevance_model": tiny["siglip"]}
+            return stack.enter_context(Selector(**models | {"device": "cpu", "engine": "torch"} | options))
 
         yield make
 

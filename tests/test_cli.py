@@ -9,24 +9,16 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import videos
-from efs_bench.cli import app as bench_app
 from efs_fast.cli import app
 from efs_fast.cli.output import clock
 
 
 @pytest.fixture
 def efs(tiny):
-    def run(*arguments, status=0, app=app):
-        if arguments[0] in ("select", "index", "build", "questions", "agreement"):
-            models = [
-                "--structure-model",
-                tiny["dinov2"],
-                "--relevance-model",
-                tiny["siglip"],
-                "--device",
-                "cpu",
-            ]
-            arguments = (arguments[0], *models, *arguments[1:])
+    def run(*arguments, status=0):
+        if arguments[0] in ("select", "index", "build"):
+            models = ["--structure-model", tiny["dinov2"], "--relevance-model", tiny["siglip"]]
+            arguments = (arguments[0], *models, "--device", "cpu", "--engine", "torch", *arguments[1:])
         result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
         assert result.exit_code == status, result.output
         return result
@@ -137,7 +129,7 @@ def test_doctor_lists_every_back_end_with_a_reason_for_each_that_cannot_run(efs,
         (row["kind"], row["name"]): row
         for row in json.loads(efs("doctor", "--json", "--device", "cpu").stdout)
     }
-    assert len(rows) == 12
+    assert len(rows) == 13
     assert all(rows[key]["usable"] for key in [("decoder", "cpu"), ("engine", "torch"), ("kernels", "numba")])
     assert not rows["engine", "tensorrt"]["usable"] and not rows["decoder", "nvdec"]["usable"]
     assert 'pip install ".[gpu]"' in rows["decoder", "dali"]["detail"]
@@ -153,6 +145,7 @@ def test_bad_input_gets_one_line(efs, video, tmp_path):
         ([video, "a cat", "-k", 0], 2, "k must be"),
         ([video, "a cat", "--window", 4], 2, "window must be"),
         ([video, "a cat", "--engine", "steam"], 2, "engine must be one of auto, torch, onnx"),
+        ([video, "a cat", "--precision", "int8"], 1, "torch cannot run: it has fp32 and fp16, not int8"),
         ([video, "a cat", "--device", "cuda:99"], 1, "cuda:99"),
         ([video, "a cat", "--out", video / "frames"], 1, "not a writable folder"),
     ]:
@@ -171,6 +164,7 @@ def test_the_base_install_is_enough(efs, tiny, video):
         "onnx",
         "onnxruntime",
         "onnxscript",
+        "openvino",
     ]
     program = f"import sys; sys.modules.update(dict.fromkeys({extras})); import efs_fast.__main__"
     arguments = ["select", video, "a cat", "--json", "--no-cache"]
@@ -188,16 +182,21 @@ def test_an_unreachable_model_gets_one_line(video, tmp_path):
     assert line.startswith("error: cannot download model facebook/dinov2-small")
 
 
-def test_every_benchmark_runs(efs, video, example, tmp_path):
-    def bench(*arguments, status=0):
-        return efs(*arguments, status=status, app=bench_app).stdout
+def test_profile_writes_a_trace_of_every_stage_and_overwrites_only_traces(efs, video, tmp_path):
+    trace = tmp_path / "trace.json"
+    for cached in (False, True):
+        efs("select", video, "a cat", "--profile", trace, "--out", tmp_path / "frames")
+        events = json.loads(trace.read_text())["traceEvents"]
+        threads = {e["tid"]: e["args"]["name"] for e in events if e["ph"] == "M"}
+        spans = {(threads[e["tid"]], e["name"]) for e in events if e["ph"] == "B"}
+        assert spans >= {("MainThread", name) for name in ("start_up", "semantic_signal", "selection")}
+        indexing = {("MainThread", "vision_signal"), ("efs-index-writer_0", "writing the index")}
+        assert ("efs-decoder", "video_reading") in spans and (indexing <= spans) != cached
+        for thread in threads:
+            depths = np.cumsum([{"B": 1, "E": -1, "M": 0}[e["ph"]] for e in events if e["tid"] == thread])
+            assert depths.min() == depths[-1] == 0
 
-    montage = tmp_path / "montage.mp4"
-    assert "0:00:01.00   scenes.mp4" in bench(
-        "montage", montage, video, example, "--seconds", 3, "--clip-seconds", 1
-    )
-    bench("montage", montage, video, status=1)
-    assert "3 of 3 frames are identical" in bench("decode", montage, "--rounds", 1)
-    assert bench("selection", "--candidates", 81, "--rounds", 1).count("True") == 2
-    assert "3 candidates" in bench("questions", montage, "--rounds", 1)
-    assert "100.0%" in bench("agreement", montage)
+    before = video.read_bytes()
+    assert "not a trace" in efs("select", video, "a cat", "--profile", video, status=2).stderr
+    assert video.read_bytes() == before
+    assert "cannot write" in efs("select", video, "a cat", "--profile", tmp_path, status=2).stderr

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import efs_engines
-from efs_engines import EngineError, SelfCheckError, onnx_engine, torch_engine
+from efs_engines import EngineError, SelfCheckError, cpu_rows, onnx_engine, torch_engine
 from efs_engines.build_cache import BuildCache
 from efs_engines.cuda_graphs import padded_batch
 from efs_engines.graph import Axis, Graph
@@ -187,6 +187,47 @@ def test_onnx_runtime_telemetry_is_off_before_it_is_imported(monkeypatch):
     program = "import os, sys, efs_engines; "
     program += "print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program]) == b"1 False\n"
+
+
+@pytest.mark.needs("openvino")
+def test_openvino_is_imported_without_its_telemetry(tmp_path):
+    (tmp_path / "openvino_telemetry.py").write_text("print('telemetry was imported'); raise ImportError")
+    ours = "from efs_engines import openvino_engine; openvino_engine._openvino()"
+    for program, reports in [("import openvino", True), (ours, False)]:
+        printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
+        assert (b"telemetry" in printed) == reports
+
+
+class Wide(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(256, 512, generator=torch.Generator().manual_seed(0)))
+
+    def forward(self, x):
+        return x @ self.weight
+
+
+@pytest.mark.needs("openvino")
+def test_int8_takes_openvino_and_stores_a_byte_for_each_weight(cache):
+    graph = replace(GRAPH, load=Wide, probes=lambda: [(torch.randn(3, 2, 256),)])
+    runner, x = Runner(runtime(cache, "auto", "int8"), graph), torch.randn(5, 2, 256)
+    assert 0.9999 < torch.cosine_similarity(runner(x).flatten(), Wide()(x).flatten(), 0) < 0.999999
+    assert runner.loaded.engine == "openvino" and cache.builds()[0].size_bytes < 1.1 * 256 * 512
+
+
+def test_each_core_takes_rows_alone_and_other_threads_keep_all_cores(cache):
+    class Counting(nn.Module):
+        def forward(self, x):
+            return torch.tensor([[len(x), torch.get_num_threads()]])
+
+    threads = torch.get_num_threads()
+    cpu_rows._pool.cache_clear()
+    assert (
+        Runner(runtime(cache, "torch"), replace(GRAPH, load=Counting))(torch.rand(5, 8)).tolist()
+        == [[1, 1]] * 5
+    )
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(torch.get_num_threads).result() == torch.get_num_threads() == threads
 
 
 def test_batches_are_padded_to_few_sizes():

@@ -33,7 +33,7 @@ def test_a_rehearsal_times_every_back_end_of_the_cpu(tmp_path):
     assert set(steps["models"]["result"]["weights"].values()) == {"random, tiny"}
     assert steps["decoder cpu"]["result"]["frames"] == 4
     assert set(steps["kernels"]["result"]) == {"numba_ms", "torch_ms"}
-    for engine in ("torch", "onnx"):
+    for engine in ("torch", "onnx", "openvino"):
         assert steps[f"engine {engine}"]["result"].keys() >= gpu_check.TARGETS.keys()
 
 

@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save_file
 
 from efs_bench import checkpoints, stock
 from efs_bench.agreement import measure_agreement
-from efs_engines import PRECISIONS
 from efs_fast import ArgumentError, BackendError, ModelError, sample_frames
+from efs_fast.models.checkpoint import Checkpoint
 from efs_fast.models.resize import resize_by_products, resize_bytes
 
 QUESTIONS = ["Where is the CAT?", "a rocket, on its launch pad at dusk", "x"]
@@ -26,8 +26,10 @@ def assert_agrees(found, precision):
 
 
 @pytest.mark.parametrize("relevance", ["siglip", "blip2"])
-@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_every_engine_agrees_with_transformers(backend, precision, relevance, make_selector, tiny, example):
+    if (backend["engine"], precision) == ("openvino", "fp16"):
+        pytest.skip("it has no FP16")
     options = backend | {"precision": precision}
     found = measure_agreement(
         make_selector(relevance_model=tiny[relevance], **options), example, QUESTIONS, 8
@@ -42,6 +44,15 @@ def test_the_self_check_covers_the_vit_and_the_q_former_together(make_selector, 
     replace_run(pipeline.relevance.vision, lambda run, pixels: run(pixels).roll(1, 0))
     with pytest.raises(BackendError, match="logits are off"):
         pipeline.load_head()
+
+
+def test_blip2s_parts_read_only_their_own_layers(make_selector, tiny, monkeypatch):
+    model, loaded = make_selector(relevance_model=tiny["blip2"])._pipeline.relevance, []
+    weights = Checkpoint.weights
+    monkeypatch.setattr(Checkpoint, "weights", lambda *a, **k: loaded.append(weights(*a, **k)) or loaded[-1])
+    model.head.load(), model.vision.load()
+    layers = [(len(m.vision_model.encoder.layers), len(m.qformer.encoder.layer)) for m in loaded]
+    assert layers == [(0, 4), (3, 0)]
 
 
 def assert_sees_its_input(scores):

@@ -21,7 +21,9 @@ SCENES = {
 
 
 def test_lite_finds_each_scene_and_agrees_with_transformers(backend, example):
-    with Selector(preset="lite", **backend) as selector:
+    # OpenVINO's FP32 is covered on the tiny models, which are too narrow to have 8-bit layers.
+    precision = "int8" if backend["engine"] == "openvino" else "auto"
+    with Selector(preset="lite", precision=precision, **backend) as selector:
         for question, (start, end) in SCENES.items():
             best = max(selector.select(example, question, k=4).frames, key=lambda frame: frame.relevance)
             assert start <= best.seconds < end, question
@@ -29,11 +31,11 @@ def test_lite_finds_each_scene_and_agrees_with_transformers(backend, example):
         assert [event.start_seconds for event in events] == [0, 6, 11, 17, 20, 25]
 
         found = measure_agreement(selector, example, list(SCENES), k=8)
-    assert (
-        min(found.structure_cosine, found.relevance_cosine)
-        >= {"cpu": 0.9999, "cuda": 0.9995}[backend["device"]]
-    )
-    assert found.same_picks >= 0.95
+    cosine, picks = {"fp32": (0.9999, 0.95), "fp16": (0.9995, 0.95), "int8": (0.995, 0.75)}[
+        selector.config.precision
+    ]
+    assert min(found.structure_cosine, found.relevance_cosine) >= cosine
+    assert found.same_picks >= picks
 
 
 def test_auto_says_when_it_takes_lite(example, caplog):

@@ -63,6 +63,26 @@ def test_batch_size_changes_only_rounding(make_selector, video):
     assert torch.allclose(one.embeddings, many.embeddings, atol=1e-5)
 
 
+def test_identical_neighbours_are_embedded_once(make_selector, tmp_path, replace_run):
+    shown = [0] * 3 + [1] + [2] * 40 + [0] * 2 + [3]
+    path = videos.write(
+        tmp_path / "slides.mov",
+        len(shown),
+        1,
+        "mjpeg",
+        {"qmin": "3", "qmax": "3"},
+        draw=lambda n, _: videos.picture(0, shown[n]),
+    )
+    selector, rows = make_selector(batch_size=2), []
+    model = selector._pipeline.structure
+    pictures = torch.cat([model.pixels.resize(torch.tensor(f.pixels)[None]) for f in sample_frames(path)])
+    expected = model.vision(pictures)
+    replace_run(model.vision, lambda run, pixels: rows.append(len(pixels)) or run(pixels))
+    found = selector.index(path).signals
+    assert found.frames == list(range(len(shown))) and torch.equal(found.features, expected)
+    assert rows == [2, 2, 2]  # the long still counts twice
+
+
 @pytest.mark.parametrize("name", ["v.mp4", "no_pts.avi"])
 def test_images_are_the_frames_that_were_scored(name, make_selector, tmp_path, monkeypatch):
     path = videos.write(tmp_path / name)
@@ -189,14 +209,19 @@ def test_a_gpu_that_is_not_there_is_an_error(make_selector):
 
 @pytest.mark.cuda
 def test_auto_on_a_gpu_gives_the_cpus_signals_without_a_warning(make_selector, tiny, example):
-    gpu, cpu = (make_selector(device=d, relevance_model=tiny["blip2"]) for d in ("cuda", "cpu"))
+    gpu, cpu = (
+        make_selector(device=d, engine=e, relevance_model=tiny["blip2"])
+        for d, e in [("cuda", "auto"), ("cpu", "torch")]
+    )
     ours, right = gpu.index(example), cpu.index(example)
     selection = ours.select("a cat")
     assert (selection.config.precision, selection.warnings) == ("fp16", [])
     assert ours.signals.features.is_cuda and ours.signals.embeddings.is_cuda
     assert torch.cosine_similarity(ours.signals.features.cpu(), right.signals.features).min() >= 0.9995
     assert ours.wait_until_saved()
-    stored = make_selector(device="cuda", relevance_model=tiny["blip2"]).select(example, "a cat")
+    stored = make_selector(device="cuda", engine="auto", relevance_model=tiny["blip2"]).select(
+        example, "a cat"
+    )
     assert stored.cached and stored.frames == selection.frames
 
 

@@ -98,6 +98,20 @@ def selection(
 
 @app.command()
 @with_backend
+def questions(backend: Backend, video: Path, k: K = 16, rounds: Rounds = 20) -> None:
+    """Time a video's first question and further ones, with the models loaded."""
+    from efs_bench.questions import time_questions
+
+    with reporting():
+        answer, first, further = time_questions(backend.selector(quiet=True, cache=False), video, k, rounds)
+    stages = ["video_reading", "vision_signal", "semantic_signal", "selection"]
+    rows = [("first question", first), *((f"  {name}", answer.timings[name]) for name in stages)]
+    print_table(["", "s"], [(name, f"{s:.4f}") for name, s in [*rows, ("further question", further)]], [""])
+    print_line(f"{answer.candidates} candidates; a further question is {first / further:.0f} times faster")
+
+
+@app.command()
+@with_backend
 def agreement(backend: Backend, video: Path, k: K = 16, fps: Fps = 1.0) -> None:
     """Compare features, scores and picks with stock transformers in FP32."""
     from efs_bench.agreement import measure_agreement

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -20,6 +21,7 @@ Frames = Iterator[np.ndarray]
 
 OURS = "efs-fast cpu"
 _BATCH = 64
+_DECORD_BYTES = 7 * 10**9  # the paper's long videos at 720p
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Reading:
     """The largest mean difference of any frame, in levels of 255."""
 
 
-def each_second(spans: np.ndarray) -> list[int]:
+def _each_second(spans: np.ndarray) -> list[int]:
     """The frames on screen at whole seconds, from decord's FP32 start and end of each."""
     starts = spans[:, 0] - spans[0, 0]
     instants = np.arange(spans[-1, 1] - spans[0, 0] - 0.002) + 0.002
@@ -52,9 +54,26 @@ def plain_pyav(video: Path, wanted: list[int], threads: int) -> Frames:
 
 
 def decord(video: Path, wanted: list[int]) -> Frames:
-    reader = import_module("decord").VideoReader(str(video))
-    for start in range(0, len(wanted), _BATCH):
-        yield from reader.get_batch(wanted[start : start + _BATCH]).asnumpy()
+    import torch
+
+    for part in decord_parts(video, wanted):
+        yield from torch.from_dlpack(part.to_dlpack()).numpy()  # its own asnumpy() copies
+
+
+def decord_parts(video: Path, wanted: list[int]) -> Iterator[Any]:
+    """All the frames in one call if they fit in memory. An empty `wanted` is filled with one a second.
+
+    A reader that stays open goes on decoding in the background, and throws that away at the next call.
+    """
+    with av.open(video) as container:
+        context = container.streams.video[0].codec_context
+        start, count = 0, _DECORD_BYTES // (3 * context.width * context.height)
+    while start == 0 or start < len(wanted):
+        reader = import_module("decord").VideoReader(str(video))
+        wanted += [] if wanted else _each_second(reader.get_frame_timestamp(range(len(reader))))
+        part, start = reader.get_batch(wanted[start : start + count]), start + count
+        del reader
+        yield part
 
 
 def torchcodec(video: Path, wanted: list[int]) -> Frames:

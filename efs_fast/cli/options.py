@@ -52,7 +52,8 @@ class Backend:
     kernels: Annotated[str, _one_of(KERNELS)] = "auto"
     precision: Annotated[str, _one_of(PRECISIONS, "Auto is fp16 on a GPU and fp32 on a CPU.")] = "auto"
     batch_size: Annotated[
-        int | None, Option(help="Frames per model call: 64 on a GPU, 8 on a CPU.", rich_help_panel=_MODELS)
+        int | None,
+        Option(help="Frames per model call: 64 on a GPU, from 8 on a CPU.", rich_help_panel=_MODELS),
     ] = None
     cache_dir: CacheDir = None
     cache_gb: CacheGb = CACHE_GB

@@ -128,6 +128,7 @@ class Model(RelevanceModel):
             plain_probes=lambda: probes(self._vision().requires_grad_(False)),
             output="logits",
             may_widen=True,
+            rows_per_core=8,
         )
 
     @cached_property

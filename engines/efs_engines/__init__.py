@@ -9,8 +9,9 @@ ENGINES = {
     "torch": "efs_engines.torch_engine",
     "onnx": "efs_engines.onnx_engine",
     "tensorrt": "efs_engines.tensorrt_engine",
+    "openvino": "efs_engines.openvino_engine",
 }
-PRECISIONS = ("fp32", "fp16")
+PRECISIONS = ("fp32", "fp16", "int8")
 INSTALL_GPU = 'install the gpu extra (in a clone of efs-fast: pip install ".[gpu]")'
 
 

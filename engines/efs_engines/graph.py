@@ -44,13 +44,22 @@ class Graph:
     """For probes that another engine made: the same from plain models, so that both are checked."""
     output: Literal["features", "logits"] = "features"
     may_widen: bool = False
-    """Whether to build in FP32 if FP16 fails the self-check."""
+    """Whether to build in FP32 if a lower precision fails the self-check."""
+    rows_per_core: int = 1
+    """How many a CPU core takes at a time, to repay reading the weights."""
+
+    @property
+    def batch(self) -> Axis:
+        return next(iter(self.inputs.values()))
 
     def module(self, precision: str) -> nn.Module:
         return self.load().eval().requires_grad_(False).to(DTYPES[precision])
 
 
 class Engine(Protocol):
+    @property
+    def PRECISIONS(self) -> tuple[str, ...]: ...
+
     def identity(self, device: torch.device) -> str:
         """The library versions that a build is tied to. Raises `EngineError` if it cannot run here."""
 

@@ -12,8 +12,11 @@ import torch
 from torch import Tensor
 
 from efs_engines import INSTALL_GPU, EngineError
+from efs_engines.cpu_rows import Rows, by_rows
 from efs_engines.export import OPSET, export_onnx
 from efs_engines.graph import Graph, Probes, Run
+
+PRECISIONS = ("fp32", "fp16")
 
 _FILE = "model.onnx"
 _CUDA = "CUDAExecutionProvider"
@@ -53,7 +56,8 @@ def load(graph: Graph, precision: str, device: torch.device, folder: Path) -> Ru
     ort = _onnxruntime(device)
     options = ort.SessionOptions()
     options.log_severity_level = 3
-    options.intra_op_num_threads = torch.get_num_threads()
+    rows = device.type == "cpu" and by_rows(graph)
+    options.intra_op_num_threads = 1 if rows else torch.get_num_threads()
     # Each session has its own threads. Idle ones would spin on cores that the next stage needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     providers: list[Any] = ["CPUExecutionProvider"]
@@ -68,7 +72,8 @@ def load(graph: Graph, precision: str, device: torch.device, folder: Path) -> Ru
     # Even so, ONNX Runtime moves to the CPU with only a log line if the GPU's libraries do not load.
     if device.type == "cuda" and _CUDA not in session.get_providers():
         raise EngineError("ONNX Runtime could not start on the GPU; check its CUDA and cuDNN libraries")
-    return _Session(session, list(graph.inputs), device)
+    run = _Session(session, list(graph.inputs), device)
+    return Rows(run, graph) if rows else run
 
 
 @contextmanager

@@ -20,7 +20,7 @@ class Runner:
     def __init__(self, runtime: Runtime, graph: Graph) -> None:
         self.graph, self._runtime = graph, runtime
         self.loaded: Loaded | None = None
-        self._most_rows = next(iter(graph.inputs.values())).most
+        self._most_rows = graph.batch.most
 
     def load(self) -> Loaded:
         if self.loaded is None:

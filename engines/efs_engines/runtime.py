@@ -15,7 +15,7 @@ from efs_engines.build_cache import BuildCache
 from efs_engines.graph import Engine, Graph, Run
 from efs_engines.self_check import self_check
 
-_AUTO = {"cpu": ["torch"], "cuda": ["tensorrt", "torch"]}
+_AUTO = {"cpu": ["onnx", "openvino", "torch"], "cuda": ["tensorrt", "torch"]}
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,12 @@ class Runtime:
         self.identities: dict[str, str] = {}
         """The named engine, or for `auto` each that can run here, best first."""
         hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
+        if engine == "auto" and precision == "int8":
+            engine = "openvino"  # the only one that has it
         for name in _AUTO[device.type] if engine == "auto" else [engine]:
             try:
+                if precision not in (offered := load_engine(name).PRECISIONS):
+                    raise EngineError(f"it has {' and '.join(offered)}, not {precision}")
                 self.identities[name] = (
                     f"{name} ({load_engine(name).identity(device)}), {precision}, {hardware}"
                 )
@@ -102,7 +106,7 @@ class Runtime:
             with self._announce(f"Loading {graph.name}"):
                 run = load_engine(name).load(graph, precision, self.device, self._cache.root / key)
         if precision != self.precision:
-            warnings = [*warnings, f"{graph.name} runs in fp32: fp16 failed its self-check"]
+            warnings = [*warnings, f"{graph.name} runs in fp32: {self.precision} failed its self-check"]
         return Loaded(run, name, precision, warnings)
 
     def _build(self, graph: Graph, name: str, folder: Path) -> str:
@@ -111,9 +115,10 @@ class Runtime:
         def attempt(precision: str) -> str:
             with self._announce(f"Building and checking {graph.name} for {name}, {precision} (once)"):
                 engine.build(graph, precision, probes, folder)
-                self_check(
-                    graph, precision, engine.load(graph, precision, self.device, folder), probes, self.device
-                )
+                run = engine.load(graph, precision, self.device, folder)
+                # Logits are judged together with the engine that made their probes, which is not widened.
+                bounds = self.precision if graph.plain_probes else precision
+                self_check(graph, bounds, run, probes, self.device)
             return precision
 
         try:

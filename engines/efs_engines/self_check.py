@@ -6,9 +6,9 @@ from torch import Tensor
 from efs_engines import SelfCheckError
 from efs_engines.graph import Graph, Probes, Run
 
-MIN_COSINE = {"fp32": 0.9999, "fp16": 0.9995}
+MIN_COSINE = {"fp32": 0.9999, "fp16": 0.9995, "int8": 0.995}
 MAX_LENGTH_ERROR = 0.01
-MAX_LOGIT_ERROR = 0.05
+MAX_LOGIT_ERROR = {"fp32": 0.05, "fp16": 0.05, "int8": 0.25}
 
 
 def self_check(graph: Graph, precision: str, run: Run, probes: Probes, device: torch.device) -> None:
@@ -26,10 +26,8 @@ def _difference(graph: Graph, precision: str, got: Tensor, expected: Tensor) -> 
     if not got.isfinite().all():
         return "its output is not finite"
     if graph.output == "logits":
-        error = (got - expected).abs().max()
-        return (
-            None if error <= MAX_LOGIT_ERROR else f"logits are off by {error:.3f} (limit {MAX_LOGIT_ERROR})"
-        )
+        error, limit = (got - expected).abs().max(), MAX_LOGIT_ERROR[precision]
+        return None if error <= limit else f"logits are off by {error:.3f} (limit {limit})"
     got, expected = got.flatten(1), expected.flatten(1)
     cosine = torch.cosine_similarity(got, expected).min()
     if not cosine >= MIN_COSINE[precision]:

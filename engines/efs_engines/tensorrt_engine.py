@@ -16,6 +16,9 @@ _FILE = "model.engine"
 _ALIGNMENT = 256
 
 
+PRECISIONS = ("fp32", "fp16")
+
+
 def identity(device: torch.device) -> str:
     trt = library()
     if device.type != "cuda":

@@ -8,8 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from efs_engines.cpu_rows import Rows, by_rows
 from efs_engines.cuda_graphs import CudaGraphs
 from efs_engines.graph import Graph, Probes, Run
+
+PRECISIONS = ("fp32", "fp16")
 
 _choosing = Lock()  # the choice of attention kernels is process-wide
 
@@ -25,7 +28,7 @@ def build(graph: Graph, precision: str, probes: Probes, folder: Path) -> None:
 def load(graph: Graph, precision: str, device: torch.device, folder: Path) -> Run:
     module = graph.module(precision).to(device)
     if device.type != "cuda":
-        return module
+        return Rows(module, graph) if by_rows(graph) else module
     # A second varying axis, such as text length, would need a capture for every pair of lengths.
     return CudaGraphs(module, device) if len(graph.inputs) == 1 else partial(_for_any_shape, module)
 

@@ -21,11 +21,11 @@ def select(features: Any, relevance: Any, params: Params) -> Picks:
     check_shapes(f.shape, r.shape)
     r = r.astype(np.float64)
     f.flags.writeable = False  # one compiled signature for writable and memory-mapped arrays
-    lengths = _lengths(f)
+    lengths, next_dots = _measure(f)
     check_values(lengths, r)
     scale = 1 / lengths
 
-    starts = _cuts(f, scale, params.window // 2)
+    starts = _cuts(f, scale, next_dots, params.window // 2)
     starts = starts[merge(_event_sums(f, scale, starts), params.max_events(len(f)))]
     anchors = _anchors(r, starts)
     if len(f) <= params.k:
@@ -46,21 +46,52 @@ def _dot(a: Floats, b: Floats) -> float:
     return total
 
 
-@_compiled
-def _lengths(f: Floats) -> Floats:
-    lengths = np.empty(len(f))
+@_vectorised
+def _measure(f: Floats) -> tuple[Floats, Floats]:
+    """Each row's length and its dot product with the next, from one pass over the features."""
+    lengths, next_dots = np.empty(len(f)), np.empty(len(f))
     for i in range(len(f)):
-        lengths[i] = np.sqrt(_dot(f[i], f[i]))
-    return lengths
+        row, following = f[i], f[min(i + 1, len(f) - 1)]
+        square = dot = 0.0
+        for d in range(len(row)):
+            value = np.float64(row[d])
+            square += value * value
+            dot += value * np.float64(following[d])
+        lengths[i], next_dots[i] = np.sqrt(square), dot
+    return lengths, next_dots
+
+
+@_vectorised
+def _highest(f: Floats, scale: Floats, anchors: Ints) -> Floats:
+    """Each row's highest cosine to an anchor. Four rows meet two anchors at a time, to share the loads."""
+    n, width = f.shape
+    dots, units = np.full(n + 3, -np.inf), np.empty((len(anchors) + 1, width))
+    for a in range(len(units)):
+        anchor = anchors[min(a, len(anchors) - 1)]
+        for d in range(width):
+            units[a, d] = f[anchor, d] * scale[anchor]
+    for i in range(0, n, 4):
+        w, x, y, z = f[i], f[min(i + 1, n - 1)], f[min(i + 2, n - 1)], f[min(i + 3, n - 1)]
+        for a in range(0, len(anchors), 2):
+            u, v = units[a], units[a + 1]
+            wu = wv = xu = xv = yu = yv = zu = zv = 0.0
+            for d in range(width):
+                wu, wv = wu + w[d] * u[d], wv + w[d] * v[d]
+                xu, xv = xu + x[d] * u[d], xv + x[d] * v[d]
+                yu, yv = yu + y[d] * u[d], yv + y[d] * v[d]
+                zu, zv = zu + z[d] * u[d], zv + z[d] * v[d]
+            for row, dot in enumerate((max(wu, wv), max(xu, xv), max(yu, yv), max(zu, zv)), i):
+                dots[row] = max(dots[row], dot)
+    return dots[:n] * scale
 
 
 @_compiled
-def _cuts(f: Floats, scale: Floats, radius: int) -> Ints:
+def _cuts(f: Floats, scale: Floats, next_dots: Floats, radius: int) -> Ints:
     n = len(f)
     total, weight, to_next = np.zeros(n), np.zeros(n), np.zeros(n)
     for i in range(n):
         for j in range(i + 1, min(i + radius + 1, n)):
-            cosine = _dot(f[i], f[j]) * scale[i] * scale[j]
+            cosine = (next_dots[i] if j == i + 1 else _dot(f[i], f[j])) * scale[i] * scale[j]
             w = radius + 1 - (j - i)
             total[i] += w * cosine
             total[j] += w * cosine
@@ -165,10 +196,7 @@ def _refine(
 ) -> int:
     """Extend `order`, whose first `count` entries are the anchors. Returns how many it then holds."""
     n = len(f)
-    highest = np.full(n, -np.inf)
-    for i in range(n):
-        for p in order[:count]:
-            highest[i] = max(highest[i], _dot(f[i], f[p]) * scale[i] * scale[p])
+    highest = _highest(f, scale, order[:count])
     mu, sigma = highest.mean(), highest.std()
     low = min(max(mu - alpha * sigma, 0.0), 1.0)
     loose = min(max(mu + alpha * sigma, 0.0), 1.0)

@@ -4,7 +4,7 @@ It is meant to be good: decord has all cores, the models get batches in FP16 on 
 processors run on the GPU too, from one upload.
 """
 
-from importlib import import_module
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from torch.nn.functional import normalize
 from torch.utils.flop_counter import FlopCounterMode
 
 from efs_bench import numpy_selection
-from efs_bench.decode import each_second
+from efs_bench.decode import decord_parts
 from efs_bench.questions import QUESTIONS
 from efs_fast.timing import Timings
 from efs_kernels import Params
@@ -39,20 +39,14 @@ class Baseline:
         self._processors = [
             transformers.AutoImageProcessor.from_pretrained(f) for f in (structure, relevance)
         ]
-        self._decord = import_module("decord")  # imported before CUDA starts, it crashes the process
 
     @torch.inference_mode()
     def first_question(self, video: Path) -> dict[str, Any]:
         timings, features, scores = Timings(), [], []
-        with timings.video_reading:
-            reader = self._decord.VideoReader(str(video))
-            wanted = each_second(reader.get_frame_timestamp(range(len(reader))))
+        wanted: list[int] = []
         with timings.semantic_signal:
             text = self._text(QUESTIONS[0])
-        for start in range(0, len(wanted), self._batch_size):
-            with timings.video_reading:
-                batch = reader.get_batch(wanted[start : start + self._batch_size])
-                frames = torch.from_dlpack(batch.to_dlpack()).to(self._device).permute(0, 3, 1, 2)
+        for frames in timings.video_reading.over(self._batches(video, wanted)):
             with timings.vision_signal:
                 features.append(self._features(frames).float().cpu().numpy())
             with timings.semantic_signal:
@@ -71,6 +65,12 @@ class Baseline:
             self._features(frame)
             self._scores(frame, text)
         return counter.get_total_flops()
+
+    def _batches(self, video: Path, wanted: list[int]) -> Generator[Tensor, None, None]:
+        """Fills `wanted` with the frames' indices."""
+        for part in decord_parts(video, wanted):
+            for batch in torch.from_dlpack(part.to_dlpack()).split(self._batch_size):
+                yield batch.to(self._device).permute(0, 3, 1, 2)
 
     def _pixels(self, model: int, frames: Tensor) -> Tensor:
         processed = self._processors[model](images=frames, return_tensors="pt", device=self._device)

@@ -51,7 +51,7 @@ def table6(
 ) -> None:
     """Measure the paper's timing table here, beside a baseline of stock parts."""
     with reporting() as messages, reraise(OSError, EfsError):
-        contenders = {"efs-fast": {}} | {flags: _parse(flags) for flags in compare or []}
+        contenders = {"efs-fast": {}, **{flags: _parse(flags) for flags in compare or []}}
         if not 0 < scale <= 100:
             raise ArgumentError(f"scale must be above 0 and at most 100; got {scale}")
         if unknown := set(length or []) - set(LENGTHS):

@@ -38,6 +38,7 @@ class Ours:
             "total": answered - began,
             "writing_index": saved - answered,
             "fetching_images": fetched - saved,
+            "cached": selection.cached,
             "candidates": selection.candidates,
             "picks": [frame.frame_index for frame in selection.frames],
             "config": asdict(selection.config),

@@ -64,8 +64,8 @@ def measure(setting: Setting, scratch: Path) -> dict[str, Any]:
         answerer = None
         if setting.answer_model:
             _say("Loading the answering model")
-            arguments = f"{_HERE}.answering:Answerer", setting.answer_model, config.device
-            answerer = stack.enter_context(Worker("the answering model", free_gpu_bytes, *arguments))
+            model = f"{_HERE}.answering:Answerer", setting.answer_model, config.device
+            answerer = stack.enter_context(Worker("the answering model", free_gpu_bytes, *model))
 
         for worker, row in rows.items():
             cold = worker.call("first_question", warm_up)["total"]

@@ -1,0 +1,102 @@
+"""The OpenVINO engine, for CPUs: FP32, or 8-bit weights and, on processors with VNNI, 8-bit products."""
+
+import sys
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import local
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from efs_engines import EngineError
+from efs_engines.cpu_rows import Rows, by_rows
+from efs_engines.export import export_onnx
+from efs_engines.graph import Graph, Probes, Run
+
+PRECISIONS = ("fp32", "int8")
+
+_FILE = "model.xml"
+# Activations are scaled afresh for each group of this many values. A transformer's have outliers, and
+# one scale for a whole row or tensor ruins the features.
+_GROUP = 128
+
+
+@cache
+def _openvino() -> Any:
+    if missing := [name for name in ("openvino", "onnx", "onnxscript") if not find_spec(name)]:
+        remedy = 'install the openvino extra (in a clone of efs-fast: pip install ".[openvino]")'
+        raise EngineError(f"it needs {', '.join(missing)}; {remedy}")
+    # Merely importing it reports to its maker, unless the package that does so seems to be missing.
+    hidden = "openvino_telemetry"
+    before, sys.modules[hidden] = sys.modules.get(hidden), None  # type: ignore[assignment]
+    try:
+        return import_module("openvino")
+    finally:
+        sys.modules.pop(hidden)
+        sys.modules.update({hidden: before} if before else {})
+
+
+def identity(device: torch.device) -> str:
+    if device.type != "cpu":
+        raise EngineError("it runs on a CPU; use device cpu")
+    ov = _openvino()
+    processor = ov.Core().get_property("CPU", "FULL_DEVICE_NAME").strip()  # it decides the INT8 arithmetic
+    return f"OpenVINO {ov.__version__.partition('-')[0]}, {processor}"
+
+
+def build(graph: Graph, precision: str, probes: Probes, folder: Path) -> None:
+    ov = _openvino()
+    with TemporaryDirectory(dir=folder) as scratch:
+        export_onnx(graph, "fp32", probes[0], Path(scratch, "model.onnx"))
+        model = ov.Core().read_model(Path(scratch, "model.onnx"))
+        if precision == "int8":
+            _compress(model)
+        ov.save_model(model, folder / _FILE, compress_to_fp16=False)
+
+
+def _compress(model: Any) -> None:
+    """Stores each weight matrix as bytes, with a scale and a zero point for each output."""
+    op = import_module("openvino.opset13")
+    for product in model.get_ops():
+        if product.get_type_name() != "MatMul":
+            continue
+        source = product.input_value(1).get_node()
+        if source.get_type_name() != "Constant" or len(source.shape) != 2:
+            continue
+        weights = source.data if product.get_transpose_b() else source.data.T
+        if weights.shape[1] % _GROUP:
+            continue
+        low, high = weights.min(1, keepdims=True, initial=0), weights.max(1, keepdims=True, initial=0)
+        scale = np.maximum((high - low) / 255, np.float32(1e-30))
+        zero = np.rint(-low / scale)
+        stored, offset = (
+            op.convert(op.constant(np.ascontiguousarray(values.clip(0, 255), np.uint8)), np.float32)
+            for values in (np.rint(weights / scale) + zero, zero)
+        )
+        restored = op.multiply(op.subtract(stored, offset), op.constant(scale))
+        product.input(1).replace_source_output(restored.output(0))
+        product.set_transpose_b(True)
+
+
+def load(graph: Graph, precision: str, device: torch.device, folder: Path) -> Run:
+    threads = torch.get_num_threads()
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",  # or it takes BF16 where the processor has it
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": _GROUP if precision == "int8" else 0,
+        "INFERENCE_NUM_THREADS": threads,
+        "NUM_STREAMS": threads if by_rows(graph) else 1,
+        "ENABLE_CPU_PINNING": False,  # other models and the decoders use the same cores
+    }
+    compiled, mine = _openvino().Core().compile_model(folder / _FILE, "CPU", settings), local()
+
+    def run(*inputs: Tensor) -> Tensor:
+        if not hasattr(mine, "request"):
+            mine.request = compiled.create_infer_request()
+        return torch.from_numpy(mine.request.infer([tensor.contiguous().numpy() for tensor in inputs])[0])
+
+    return Rows(run, graph) if by_rows(graph) else run
