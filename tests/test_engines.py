@@ -4,6 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from multiprocessing import get_context
 
 import pytest
 import torch
@@ -228,6 +229,18 @@ def test_each_core_takes_rows_alone_and_other_threads_keep_all_cores(cache):
     )
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(torch.get_num_threads).result() == torch.get_num_threads() == threads
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork")
+def test_a_forked_child_can_run_a_model(cache):
+    runner, x = Runner(runtime(cache, "torch"), GRAPH), torch.rand(5, 8)
+    expected = runner(x)
+    child = get_context("fork").Process(
+        target=lambda: sys.exit(not torch.equal(runner(x), expected)), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 def test_batches_are_padded_to_few_sizes():

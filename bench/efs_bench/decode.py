@@ -74,6 +74,7 @@ def decord_parts(video: Path, wanted: list[int]) -> Iterator[Any]:
         part, start = reader.get_batch(wanted[start : start + count]), start + count
         del reader
         yield part
+        del part
 
 
 def torchcodec(video: Path, wanted: list[int]) -> Frames:

@@ -6,7 +6,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import local
+from threading import Lock, local
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ _FILE = "model.xml"
 # Activations are scaled afresh for each group of this many values. A transformer's have outliers, and
 # one scale for a whole row or tensor ruins the features.
 _GROUP = 128
+_importing = Lock()
 
 
 @cache
@@ -33,12 +34,15 @@ def _openvino() -> Any:
         raise EngineError(f"it needs {', '.join(missing)}; {remedy}")
     # Merely importing it reports to its maker, unless the package that does so seems to be missing.
     hidden = "openvino_telemetry"
-    before, sys.modules[hidden] = sys.modules.get(hidden), None  # type: ignore[assignment]
-    try:
-        return import_module("openvino")
-    finally:
-        sys.modules.pop(hidden)
-        sys.modules.update({hidden: before} if before else {})
+    with _importing:
+        before, sys.modules[hidden] = sys.modules.get(hidden), None  # type: ignore[assignment]
+        try:
+            return import_module("openvino")
+        except ImportError as error:
+            raise EngineError(f"OpenVINO cannot be imported: {error}") from error
+        finally:
+            sys.modules.pop(hidden)
+            sys.modules.update({hidden: before} if before else {})
 
 
 def identity(device: torch.device) -> str:

@@ -15,7 +15,7 @@ from efs_engines.build_cache import BuildCache
 from efs_engines.graph import Engine, Graph, Run
 from efs_engines.self_check import self_check
 
-_AUTO = {"cpu": ["onnx", "openvino", "torch"], "cuda": ["tensorrt", "torch"]}
+_AUTO = {"cpu": ["onnx", "torch"], "cuda": ["tensorrt", "torch"]}
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The paper's pipeline from stock parts: decord, transformers and NumPy, all redone for each question.
 
 It is meant to be good: decord has all cores, the models get batches in FP16 on a GPU, and there the
-processors run on the GPU too, from one upload.
+processors run on the GPU too, from one upload. transformers keeps the Q-Former in FP32.
 """
 
 from collections.abc import Generator
@@ -71,6 +71,7 @@ class Baseline:
         for part in decord_parts(video, wanted):
             for batch in torch.from_dlpack(part.to_dlpack()).split(self._batch_size):
                 yield batch.to(self._device).permute(0, 3, 1, 2)
+            del part, batch  # before the next is read
 
     def _pixels(self, model: int, frames: Tensor) -> Tensor:
         processed = self._processors[model](images=frames, return_tensors="pt", device=self._device)

@@ -20,7 +20,10 @@ class Ours:
         self._selector, self._root, self._k = Selector(**options), options["cache_dir"], k
         self._selector.warm_up()
 
-    def first_question(self, video: Path) -> dict[str, Any]:
+    def first_question(self, video: Path, keep_decoders: bool = False) -> dict[str, Any]:
+        """`keep_decoders` times it as if after another video from the same encoder."""
+        if not keep_decoders:
+            self._selector._pipeline.decoders.release()
         self._selector._indexes.close()
         IndexStore(self._root).prune(0)
         digests.forget_digests(self._root, keep=0)

@@ -10,13 +10,22 @@ PAPER_NAME = "paper (A800)"
 Table = dict[str, dict[str, dict[str, float]]]
 """By contender, figure and length."""
 
-_MEANS = [*STAGES, "total", "further_median", "further_p99", "fetching_images", "writing_index"]
+_MEANS = [
+    *STAGES,
+    "total",
+    "total_with_kept_decoders",
+    "further_median",
+    "further_p99",
+    "fetching_images",
+    "writing_index",
+]
 _ROWS = {
     **{stage: (title, "seconds") for stage, title in STAGES.items()},
     "total": ("Total, wall", "seconds"),
     "speed_up": ("  against the baseline", "times"),
     "ceiling_share": ("  share of the ceiling", "share"),
     "same_picks": ("  picks as the baseline's", "share"),
+    "total_with_kept_decoders": ("Total, NVDEC decoders kept", "seconds"),
     "further_median": ("Further question, median", "seconds"),
     "further_p99": ("  99th percentile", "seconds"),
     "further_speed_up": ("  against the baseline", "times"),
@@ -47,7 +56,8 @@ def tabulate(report: dict[str, Any]) -> Table:
     for name, contender in report["contenders"].items():
         results = contender["videos"]
         table[name] = rows = {row: cells([r[row] for r in results]) for row in _MEANS if row in results[0]}
-        rows["ceiling_share"] = ratio(floor, rows["total"])
+        if results[0].get("config", {}).get("precision") != "int8":  # which has another ceiling
+            rows["ceiling_share"] = ratio(floor, rows["total"])
         if name != "baseline":
             rows["speed_up"] = ratio(table["baseline"]["total"], rows["total"])
             rows["further_speed_up"] = ratio(table["baseline"]["total"], rows["further_median"])
@@ -118,8 +128,11 @@ def print_report(report: dict[str, Any]) -> None:
         "The stages of efs-fast overlap: each figure is busy time, and they need not add up to the total."
     )
     print_line(
+        "The baseline does everything again for a further question. Totals end at the frames' indices."
+    )
+    print_line(
         f"The ceiling is {shown(report['ceiling_flops'] / 1e12)} TFLOP/s, and the stock models take"
-        f" {shown(report['flops_per_frame'] / 1e9)} GFLOP a frame."
+        f" {shown(report['flops_per_frame'] / 1e9)} GFLOP a frame; the share counts that for every candidate."
     )
     if report["answer_model"]:
         print_line(f"The answering model is {report['answer_model']}; the paper's is LLaVA-Video-7B.")

@@ -56,6 +56,7 @@ def measure(setting: Setting, scratch: Path) -> dict[str, Any]:
         folders = pipeline.structure.checkpoint.folder, pipeline.relevance.checkpoint.folder
         arguments = f"{_HERE}.baseline:Baseline", *folders, config.device, setting.k
         baseline = stack.enter_context(Worker("baseline", free_gpu_bytes, *arguments))
+        flops = baseline.call("flops_per_frame")
         rows: dict[Worker, dict[str, Any]] = {baseline: {}}
         for name, flags in setting.contenders.items():
             cache = scratch / f"cache-{len(rows)}"
@@ -74,18 +75,20 @@ def measure(setting: Setting, scratch: Path) -> dict[str, Any]:
             rounds: dict[Worker, list[dict[str, Any]]] = {worker: [] for worker in rows}
             for n in range(setting.rounds):
                 for worker, found in rounds.items():
-                    _say(f"{video['name']}, round {n + 1} of {setting.rounds}: {worker.name}")
                     found.append(worker.call("first_question", Path(video["path"])))
+                    _say(f"{video['name']}, round {n + 1}, {worker.name}: {found[-1]['total']:.2f} s")
             for worker, found in rounds.items():
-                median = sorted(found, key=lambda result: result["total"])[len(found) // 2]
+                median = sorted(found, key=lambda result: result["total"])[(len(found) - 1) // 2]
                 result = median | {"rounds": [result["total"] for result in found]}
                 if worker is not baseline:
                     result |= worker.call("further_questions", setting.questions)
+                    if result["config"]["decoder"] == "nvdec":
+                        again = worker.call("first_question", Path(video["path"]), True)
+                        result["total_with_kept_decoders"] = again["total"]
                 rows[worker]["videos"].append(result)
             if answerer:
                 video["answering"] = answerer.call("seconds", list(rows)[1].call("images"))
         contenders = {worker.name: row | worker.peak_memory() for worker, row in rows.items()}
-        flops = baseline.call("flops_per_frame")
 
     return {
         "machine": machine.describe(config.device),

@@ -23,6 +23,9 @@ from efs_fast.video.job import Decoded, Job
 _CODECS = ("h264", "hevc", "vp8", "vp9", "av1")
 # A decoder uses one engine at a time, and leaves it idle while it drains or waits for Python.
 _LANES_PER_ENGINE = 1.5
+_PIXELS_PER_START = 2e8  # of video that one decoder gets through in the time that it takes to make one
+# While it seeks, the library also drops pictures that it takes for unreferenced. For these that is tested.
+_SEEKING = ("h264", "hevc", "vp9")
 
 
 class _Kind(NamedTuple):
@@ -62,10 +65,12 @@ def decode(job: Job) -> Decoded:
         caps[f"{side}_min"] <= getattr(size, side) <= caps[f"{side}_max"] for side in ("width", "height")
     ):
         raise BackendError(f"this GPU does not decode {coding.codec} at {size.width} x {size.height}")
-    lanes = math.ceil(_LANES_PER_ENGINE * max(caps["num_decoder_engines"], 1))
-    return decode_on_lanes(
-        job, coding, lanes, partial(_borrowed, _Kind(gpu, coding, size.width, size.height))
-    )
+    kind = _Kind(gpu, coding, size.width, size.height)
+    # Starting n decoders takes n times as long as one and divides the work by n, so the best n is a root.
+    pixels = len(job.plan.timeline.packet_pts) * size.width * size.height
+    worthwhile = max(math.sqrt(pixels / _PIXELS_PER_START), sum(lane.kind == kind for lane in _idle))
+    lanes = math.ceil(min(worthwhile, _LANES_PER_ENGINE * max(caps["num_decoder_engines"], 1)))
+    return decode_on_lanes(job, coding, lanes, partial(_borrowed, kind))
 
 
 def capabilities(nvc: Any, gpu: int, coding: Coding) -> dict[str, int]:
@@ -108,7 +113,8 @@ class _Lane:
         packets = zip(clip.elementary_stream(self.kind.coding), clip.places, strict=True)
         # Pictures before this are decoded but not copied out, which would wait for them and take
         # turns with the models on the GPU.
-        decoder.SetSeekPTS(missing[-1])
+        seek = decoder.SetSeekPTS if self.kind.coding.codec in _SEEKING else lambda _: None
+        seek(missing[-1])
         self.between_clips = False
         with finishing_on(self._stream):
             for data, place in [*packets, (b"", 0)]:
@@ -116,7 +122,7 @@ class _Lane:
                     if missing and picture.getPTS() == missing[-1]:
                         frames.append(torch.from_dlpack(picture).clone())  # the next call reuses its buffer
                         missing.pop()
-                        decoder.SetSeekPTS(missing[-1] if missing else len(clip.places) + 1)
+                        seek(missing[-1] if missing else len(clip.places) + 1)
         if missing:
             raise BackendError("a wanted picture did not come out")
         self.between_clips = True
