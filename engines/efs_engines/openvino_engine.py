@@ -1,12 +1,13 @@
 """The OpenVINO engine, for CPUs: FP32, or 8-bit weights and, on processors with VNNI, 8-bit products."""
 
 import sys
+from contextlib import nullcontext
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Lock, local
+from threading import Event, Lock, local
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ _FILE = "model.xml"
 # Activations are scaled afresh for each group of this many values. A transformer's have outliers, and
 # one scale for a whole row or tensor ruins the features.
 _GROUP = 128
-_importing = Lock()
+_starting, _used = Lock(), Event()
 
 
 @cache
@@ -34,7 +35,7 @@ def _openvino() -> Any:
         raise EngineError(f"it needs {', '.join(missing)}; {remedy}")
     # Merely importing it reports to its maker, unless the package that does so seems to be missing.
     hidden = "openvino_telemetry"
-    with _importing:
+    with _starting:
         before, sys.modules[hidden] = sys.modules.get(hidden), None  # type: ignore[assignment]
         try:
             return import_module("openvino")
@@ -99,8 +100,12 @@ def load(graph: Graph, precision: str, device: torch.device, folder: Path) -> Ru
     compiled, mine = _openvino().Core().compile_model(folder / _FILE, "CPU", settings), local()
 
     def run(*inputs: Tensor) -> Tensor:
-        if not hasattr(mine, "request"):
-            mine.request = compiled.create_infer_request()
-        return torch.from_numpy(mine.request.infer([tensor.contiguous().numpy() for tensor in inputs])[0])
+        # Its bindings set themselves up at first use, and deadlock if two threads get there together.
+        with nullcontext() if _used.is_set() else _starting:
+            if not hasattr(mine, "request"):
+                mine.request = compiled.create_infer_request()
+            output = mine.request.infer([tensor.contiguous().numpy() for tensor in inputs])[0]
+            _used.set()
+        return torch.from_numpy(output)
 
     return Rows(run, graph) if by_rows(graph) else run
