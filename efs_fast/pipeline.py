@@ -20,13 +20,16 @@ from torch import Tensor
 from efs_engines import EngineError
 from efs_engines.cuda_graphs import padded_batch
 from efs_engines.runtime import Loaded, Runtime
-from efs_fast.batching import batches, resized
+from efs_fast.batching import Batch, batches, resized
 from efs_fast.cache import engine_cache
+from efs_fast.cache.resume import Piece, Resume
 from efs_fast.config import Config
 from efs_fast.errors import BackendError, ModelError, VideoError, first_line, reraise
+from efs_fast.indexing import Growing
+from efs_fast.limits import check_limit
 from efs_fast.models import relevance_model, structure_model
 from efs_fast.progress import step
-from efs_fast.signals import Signals, allocate, spill
+from efs_fast.signals import Signals, spill
 from efs_fast.threads import Prefetch
 from efs_fast.timing import Timings
 from efs_fast.video.decoders import Decoders
@@ -120,46 +123,61 @@ class Pipeline:
                         embeddings = model.vision(torch.zeros(shape, dtype=torch.uint8))
                 self.relevance.score(embeddings, self.relevance.tokens("warm up"))
 
-    def signals(self, path: Path, rate: Fraction, timings: Timings) -> Signals:
+    def signals(self, path: Path, rate: Fraction, timings: Timings, resume: Resume | None) -> Signals:
         warnings: list[str] = []
         with timings.video_reading:
             plan = plan_samples(path, read_timeline(path, warnings), rate)
+        count = len(plan.frames)
+        check_limit("EFS_MAX_CANDIDATES", count, f"{path} has {count:,} candidates at this fps", VideoError)
         with timings.start_up:
             loaded = self.load_vision()
 
-        stages = [(self.structure, timings.vision_signal), (self.relevance, timings.semantic_signal)]
-        finish = partial(resized, [model.pixels for model, _ in stages])
-        job = Job(plan, finish, timings.video_reading, warnings, self.config.device)
-        frames: list[int] = []
-        decoders: list[str] = []
-        outputs: list[Tensor] = []
-        batched = batches(self.decoders.decode(job, decoders), self.batch_size, self.device)
-        with (
-            self._working(),
-            self._step("Indexing", len(plan.frames)) as advance,
-            Prefetch(batched, 2, name="batcher") as queue,
-        ):
-            for runs, pictures in queue:
-                indices = [index for run in runs for index in run]
-                sources = [row for row, run in enumerate(runs) for _ in run]
-                for n, (model, busy) in enumerate(stages):
-                    with busy:
-                        rows = model.vision(pictures[n])
-                        if len(sources) > len(rows):
-                            rows = rows[sources]
-                        if not frames:
-                            outputs.append(allocate(len(plan.frames), rows))
-                        outputs[n][len(frames) : len(frames) + len(rows)] = rows
-                        if not rows.isfinite().all():  # also waits for the device
-                            raise ModelError(f"{model.title} gave NaN or infinity in {self.config.precision}")
-                frames += indices
-                advance(len(indices))
-        if not frames:
+        done, decoders, engines = Growing(plan), list[str](), [graph.engine for graph in loaded]
+        with self._working(), self._step("Indexing", count) as advance:
+            for piece in resume.pieces() if resume else []:
+                frames = plan.frames[len(done.frames) :][: len(piece.features)]
+                done.add(frames, [piece.features.to(self.device), piece.embeddings.to(self.device)])
+                decoders, engines = piece.decoders, piece.engines + engines
+                advance(len(frames))
+            engines = list(dict.fromkeys(engines))
+            rest = replace(plan, frames=plan.frames[len(done.frames) :])
+            finish = partial(resized, [self.structure.pixels, self.relevance.pixels])
+            job = Job(rest, finish, timings.video_reading, warnings, self.config.device)
+
+            def keep_progress(last_chance: bool = False) -> None:
+                # Not past damage, or the next run would not meet it and warn.
+                if resume and done.lacks_none and not job.damaged:
+                    features, embeddings = done.rows
+                    resume.keep(Piece(features, embeddings, decoders, engines), last_chance)
+
+            batched = batches(self.decoders.decode(job, decoders), self.batch_size, self.device)
+            try:
+                with Prefetch(batched, 2, name="batcher") as queue:
+                    for batch in queue:
+                        frames = [index for run in batch.frames for index in run]
+                        done.add(frames, self._embed(batch, timings))
+                        advance(len(frames))
+                        keep_progress()
+            except KeyboardInterrupt:
+                keep_progress(last_chance=True)
+                raise
+        if not done.frames:
             raise VideoError(f"{path}: {warnings[-1]}")
-        features, embeddings = (output[: len(frames)] for output in outputs)
         warnings += [warning for graph in loaded for warning in graph.warnings]
-        engines = list(dict.fromkeys(graph.engine for graph in loaded))
-        return Signals(plan.timeline, frames, features, embeddings, decoders, engines, warnings)
+        features, embeddings = done.rows
+        return Signals(plan.timeline, done.frames, features, embeddings, decoders, engines, warnings)
+
+    def _embed(self, batch: Batch, timings: Timings) -> list[Tensor]:
+        """From each model, a row for each frame."""
+        stages = [(self.structure, timings.vision_signal), (self.relevance, timings.semantic_signal)]
+        sources, outputs = [row for row, run in enumerate(batch.frames) for _ in run], []
+        for (model, busy), pictures in zip(stages, batch.pictures, strict=True):
+            with busy:
+                rows = model.vision(pictures)
+                if not rows.isfinite().all():  # also waits for the device
+                    raise ModelError(f"{model.title} gave NaN or infinity in {self.config.precision}")
+                outputs.append(rows[sources] if len(sources) > len(rows) else rows)
+        return outputs
 
     def scores(self, signals: Signals, question: str) -> Tensor:
         with self._working():

@@ -3,6 +3,7 @@
 from typing import Any
 
 from efs_fast.errors import ArgumentError, BackendError, check_choice, reraise
+from efs_fast.limits import check_limit
 from efs_kernels import KERNELS, KernelError, Params, choose_kernels, load_kernels
 
 
@@ -11,12 +12,20 @@ def check_query(question: str, k: int, events: int, alpha: float, delta: float, 
         raise ArgumentError(f"the question must be text; got {type(question).__name__}")
     if not question.strip():
         raise ArgumentError("the question is empty")
+    check_limit(
+        "EFS_MAX_QUESTION_CHARS",
+        len(question),
+        f"the question has {len(question):,} characters",
+        ArgumentError,
+    )
     try:
         question.encode()
     except UnicodeEncodeError:
         raise ArgumentError("the question is not valid Unicode text") from None
     with reraise(KernelError, ArgumentError):
-        return Params(k, events, alpha, delta, window)
+        params = Params(k, events, alpha, delta, window)
+    check_limit("EFS_MAX_K", params.k, f"k is {params.k:,}", ArgumentError)
+    return params
 
 
 def select_from_signals(

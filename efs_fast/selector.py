@@ -19,6 +19,7 @@ from efs_fast.config import CACHE_GB, Config, check_flags, choose_models, gigaby
 from efs_fast.devices import choose_device
 from efs_fast.errors import ArgumentError
 from efs_fast.index import VideoIndex
+from efs_fast.limits import limit
 from efs_fast.pipeline import Pipeline
 from efs_fast.query import check_query
 from efs_fast.selection import Selection
@@ -34,7 +35,7 @@ logger = logging.getLogger(__name__)
 StrPath = str | os.PathLike[str]
 
 # Raise this when a change to sampling, decoding or resizing changes any video's signals.
-_SIGNALS_VERSION = 2
+_SIGNALS_VERSION = 3
 _FRAME_CACHE_BYTES = 256 << 20
 _TOOK_LITE = "preset auto took lite because this runs on a CPU; the paper's models are in preset paper"
 
@@ -135,7 +136,8 @@ class Selector:
             # One video already fills the machine, and whoever waits for the same one then finds it.
             with self._indexing:
                 if (signals := self._indexes.get(key)) is None:
-                    signals, cached = self._pipeline.signals(file.path, rate, timings), False
+                    resume = self._indexes.resume(key, file.check_unchanged)
+                    signals, cached = self._pipeline.signals(file.path, rate, timings, resume), False
                     file.check_unchanged()
                     about = {
                         "video": str(file.path),
@@ -161,6 +163,7 @@ class Selector:
         parts = [
             (FORMAT_VERSION, _SIGNALS_VERSION),
             (file.digest, str(rate), cpu_decoder.identity("cpu")),  # which also makes the plan
+            limit("EFS_MAX_PIXELS"),  # pictures that grow past it on the way are left out
             pipeline.decoders.identities,
             (pipeline.structure.checkpoint.key, pipeline.relevance.checkpoint.key),
             pipeline.runtime.identities,

@@ -4,10 +4,25 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from threading import Condition, Thread
+from threading import Condition, Thread, local
 from typing import Generic, Self, TypeVar
 
 T = TypeVar("T")
+
+_this_thread = local()
+
+
+class _Abandoned(BaseException):
+    pass
+
+
+def stop_if_abandoned() -> None:
+    """For long stretches of work between two items: ends a `Prefetch` thread that nobody waits for."""
+    prefetch = getattr(_this_thread, "prefetch", None)
+    while prefetch:
+        if prefetch._end:
+            raise _Abandoned
+        prefetch = prefetch._parent
 
 
 def usable_cores() -> int:
@@ -31,11 +46,13 @@ class Prefetch(Generic[T]):
         self._queue: deque[T] = deque()
         self._end: BaseException | None = None
         self._changed = Condition()
+        self._parent: Prefetch[object] | None = getattr(_this_thread, "prefetch", None)
         # A daemon, so that a half-read iterator cannot keep the interpreter from exiting.
         self._thread = Thread(target=self._produce, args=(source,), name=f"efs-{name}", daemon=True)
         self._thread.start()
 
     def _produce(self, source: Generator[T, None, None]) -> None:
+        _this_thread.prefetch = self
         try:
             with closing(source):
                 for item in source:

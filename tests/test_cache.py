@@ -128,7 +128,7 @@ def flip_a_byte(path):
         ("efs-index.json", lambda path: path.write_text("[]")),
         (
             "efs-index.json",
-            lambda path: path.write_text(path.read_text().replace('"format": 1', '"format": 2')),
+            lambda path: path.write_text(path.read_text().replace('"format": 2', '"format": 3')),
         ),
     ],
 )
@@ -167,7 +167,7 @@ def test_a_failed_write_costs_only_the_cache(make_selector, video, store, monkey
     assert not index.wait_until_saved()
     assert len(index.select("a cat", k=2).frames) == 2
     assert "was not saved" in caplog.text and "No space left" in caplog.text
-    assert list(store.root.iterdir()) == []
+    assert [path for path in store.root.iterdir() if path.is_dir()] == []
 
 
 def test_the_least_recently_used_index_goes_first(cached, tmp_path, store, caplog):

@@ -70,9 +70,11 @@ def test_other_weights_or_precision_get_their_own_build(cache):
     assert cache.builds() == []
 
 
-def test_a_damaged_build_is_made_again(cache):
+@pytest.mark.parametrize("damage", [lambda data: b"cut", lambda data: data[::-1]])
+def test_a_damaged_build_is_made_again(damage, cache):
     Runner(runtime(cache), GRAPH).load()
-    (cache.builds()[0].folder / "model.onnx").write_bytes(b"cut")
+    path = cache.builds()[0].folder / "model.onnx"
+    path.write_bytes(damage(path.read_bytes()))
     x = torch.rand(2, 8)
     assert torch.allclose(Runner(runtime(cache), GRAPH)(x), Affine()(x), atol=1e-5)
 

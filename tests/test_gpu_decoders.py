@@ -144,6 +144,29 @@ def test_hidden_vp9_pictures_are_seen(lag, tmp_path):
     assert hidden == (pictures > 60) == (lag > 0)
 
 
+@pytest.mark.parametrize(
+    "stream",
+    [
+        STREAMS["vp8.webm"],
+        ("libvpx-vp9", HIDING),
+        ("libvpx-vp9", {"g": "30", "cpu-used": "8", "error-resilient": "1"}),
+    ],
+)
+def test_a_vp8_or_vp9_size_change_is_left_to_the_cpu(stream, tmp_path):
+    small, large = (
+        write(tmp_path / f"{n}.webm", range(60 * n, 60 * n + 60), 20, *stream, draw=draw)
+        for n, draw in enumerate([videos.picture, photo])
+    )
+    with av.open(small) as a, av.open(large) as b, av.open(tmp_path / "joined.webm", "w") as joined:
+        out = joined.add_stream_from_template(a.streams.video[0])
+        for packet in [packet for source in (a, b) for packet in source.demux(video=0) if packet.size]:
+            packet.stream = out
+            joined.mux(packet)
+    assert sum(len(clip.packets) for _, clip, _ in clips_of(plan_of(large, 20))) == 60
+    with pytest.raises(BackendError, match="size changes"):
+        list(clips_of(plan_of(tmp_path / "joined.webm")))
+
+
 def as_nv12(frame):
     planes, height = frame.to_ndarray(), frame.height
     return torch.tensor(
@@ -384,5 +407,5 @@ def test_the_real_nvdec_bindings_accept_our_arguments(tmp_path):
     environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
     command = [sys.executable, "-c", _BINDINGS, library]
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
-    assert "b'picture' 7 0" in done.stdout and done.stdout.count("reached the driver") == 5
+    assert "b'picture' 7 0" in done.stdout and done.stdout.count("reached the driver") == 4
     assert "CUDA driver API error" in done.stdout + done.stderr and "Traceback" not in done.stderr

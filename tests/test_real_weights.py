@@ -16,6 +16,7 @@ SCENES = {
     "When does the ROCKET stand on its launch pad?": (0, 6),
     "What is in the cup?": (6, 11),
     "Where is the cat?": (17, 20),
+    "猫はどこですか": (17, 20),
     "What is the astronaut wearing?": (20, 25),
 }
 

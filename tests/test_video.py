@@ -5,7 +5,6 @@ import threading
 from contextlib import suppress
 from fractions import Fraction
 
-import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -18,7 +17,7 @@ from efs_fast.video.container import open_video
 from efs_fast.video.job import Job
 from efs_fast.video.plan import Plan, plan_samples
 from efs_fast.video.timeline import read_timeline
-from videos import STREAMS, X264, decode_all, number, remux, write
+from videos import STREAMS, X264, decode_all, number, packet_spans, remux, write
 
 
 def numbers(path, fps=1):
@@ -224,21 +223,6 @@ def test_pixels_are_square(tmp_path):
     assert [(number(f.pixels), f.pixels.shape) for f in sample_frames(path)] == [
         (n, (96, 128, 3)) for n in (0, 20)
     ]
-
-
-def test_hdr_is_tone_mapped(tmp_path):
-    def pq(stream):
-        stream.codec_context.color_trc, stream.codec_context.color_primaries = 16, 9
-
-    # PQ puts SDR's white at 58%, which is a dull grey if it is shown as it is.
-    greys = np.uint8([0, 148]).repeat(32)[None, :, None].repeat(32, 0).repeat(3, 2)
-    (frame,) = sample_frames(write(tmp_path / "v.mkv", 1, draw=lambda *_: greys, setup=pq))
-    assert frame.pixels[16, 8].max() < 10 and frame.pixels[16, 56].min() > 185
-
-
-def packet_spans(path):
-    with av.open(str(path)) as container:
-        return [(p.pos, p.size, round(p.pts * p.time_base * 20)) for p in container.demux(video=0) if p.size]
 
 
 def test_a_lost_frame_is_left_out_and_reported(tmp_path, caplog):

@@ -106,3 +106,11 @@ def silence(path):
 def decode_all(file, pixels="rgb24"):
     with av.open(file) as container:
         return [frame.to_ndarray(format=pixels) for frame in container.decode(video=0)]
+
+
+def packet_spans(path, rate=20):
+    """Each packet's position, size and frame number."""
+    with av.open(str(path)) as container:
+        return [
+            (p.pos, p.size, round(p.pts * p.time_base * rate)) for p in container.demux(video=0) if p.size
+        ]

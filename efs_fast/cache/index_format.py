@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from dataclasses import asdict
 from fractions import Fraction
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from efs_fast.signals import Signals
 from efs_fast.video.picture import Geometry
 from efs_fast.video.timeline import Timeline
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _TIMELINE = ("ticks", "frame_packets", "packet_pts", "packet_sizes", "keyframes")
 _CHUNK_BYTES = 1 << 26
@@ -41,7 +42,19 @@ def write_index(signals: Signals, about: dict[str, Any], folder: Path) -> None:
         "warnings": signals.warnings,
         "crc32": {name: _write_array(folder / f"{name}.npy", array) for name, array in arrays.items()},
     }
-    (folder / HEADER).write_text(json.dumps(header, indent=1))
+    header["header_crc32"] = _header_crc(
+        header,
+        {name: array[:0].cpu().numpy().dtype.str + str(tuple(array.shape)) for name, array in arrays.items()},
+    )
+    with (folder / HEADER).open("w") as file:
+        json.dump(header, file, indent=1)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _header_crc(header: dict[str, Any], layouts: dict[str, str]) -> int:
+    """Covers all that says how to read the arrays' data."""
+    return zlib.crc32(json.dumps([header, layouts], sort_keys=True).encode())
 
 
 def read_index(folder: Path) -> Signals | None:
@@ -54,12 +67,15 @@ def read_index(folder: Path) -> Signals | None:
         arrays = {name: np.load(folder / f"{name}.npy", "c", allow_pickle=False) for name in header["crc32"]}
         if any(zlib.crc32(arrays[name]) != crc for name, crc in header["crc32"].items()):
             return None
+        layouts = {name: array.dtype.str + str(array.shape) for name, array in arrays.items()}
+        if header.pop("header_crc32") != _header_crc(header, layouts):
+            return None
         tables = {name: arrays[name] for name in _TIMELINE}
         timeline = Timeline(Fraction(header["time_base"]), geometry=Geometry(**header["geometry"]), **tables)
         features, embeddings = torch.from_numpy(arrays["features"]), torch.from_numpy(arrays["embeddings"])
         notes = header["decoders"], header["engines"], header["warnings"]
         return Signals(timeline, arrays["frames"].tolist(), features, embeddings, *notes)
-    except (OSError, EOFError, ValueError, KeyError, TypeError):
+    except (OSError, EOFError, ValueError, KeyError, TypeError, SyntaxError, TokenError):
         return None
 
 

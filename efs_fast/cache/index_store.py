@@ -18,7 +18,8 @@ HEADER = "efs-index.json"
 
 _KEY = re.compile(r"[0-9a-f]{32}")
 _PARTIAL = re.compile(r"[0-9a-f]{32}\.partial")
-_ABANDONED_SECONDS = 3600
+_UNFINISHED = re.compile(r"[0-9a-f]{32}\.unfinished")
+_HOUR = 3600
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,15 @@ class IndexStore:
             _touch(self.root / key)
         return self.root / key
 
+    def holds(self, key: str) -> bool:
+        with suppress(OSError), FileLock(self.root / "lock"):  # another process may be swapping in its copy
+            return (self.root / key).is_dir()
+        return (self.root / key).is_dir()
+
+    def unfinished(self, key: str) -> Path:
+        """The folder for the progress that an interrupted run goes on from."""
+        return self.root / f"{key}.unfinished"
+
     def add(self, key: str, write: Callable[[Path], None], limit_bytes: float) -> None:
         partial = self._new_partial()
         partial.mkdir(parents=True)
@@ -70,11 +80,15 @@ class IndexStore:
 
     def prune(self, limit_bytes: float) -> list[Entry]:
         """Removes indexes until the rest fit, and what killed processes left. Returns the former."""
-        for folder in self._folders(_PARTIAL):
-            with suppress(FileNotFoundError):
-                written = max(path.stat().st_mtime for path in [folder, *folder.iterdir()])
-                if time.time() - written > _ABANDONED_SECONDS:
-                    shutil.rmtree(folder)
+        for name, patience in [
+            (_PARTIAL, _HOUR),
+            (_UNFINISHED, 7 * 24 * _HOUR if limit_bytes > 0 else -_HOUR),
+        ]:
+            for folder in self._folders(name):
+                with suppress(FileNotFoundError):
+                    written = max(path.stat().st_mtime for path in [folder, *folder.iterdir()])
+                    if time.time() - written > patience:
+                        shutil.rmtree(folder)
         total, removed = 0, []
         for entry in self.entries():
             total += entry.size_bytes

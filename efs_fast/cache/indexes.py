@@ -2,6 +2,8 @@
 
 import logging
 import os
+import shutil
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Lock, Semaphore
@@ -13,7 +15,9 @@ from efs_fast.cache.digests import forget_digests
 from efs_fast.cache.index_format import read_index, write_index
 from efs_fast.cache.index_store import IndexStore
 from efs_fast.cache.lru import Lru
+from efs_fast.cache.resume import Resume
 from efs_fast.signals import Signals
+from efs_fast.timing import Stopwatch
 from efs_fast.trace import span
 
 logger = logging.getLogger(__name__)
@@ -32,7 +36,7 @@ class Indexes:
         self._resident: Lru[Signals] = Lru(resident_bytes)
         # Python waits for this thread at exit, so an index is written even if nobody calls `close`.
         self._writer = ThreadPoolExecutor(1, "efs-index-writer")
-        self._reading = Lock()
+        self._reading, self.writing = Lock(), Stopwatch("writing the index")
         self._unwritten: dict[str, Signals] = {}
         self._room = Semaphore(_MAX_UNWRITTEN)  # a slow disk must not fill the memory
 
@@ -54,6 +58,9 @@ class Indexes:
                 self._resident.put(key, signals, signals.size_bytes)
             return signals
 
+    def resume(self, key: str, check_source: Callable[[], None]) -> Resume | None:
+        return None if self._disk_bytes is None else Resume(self._store.unfinished(key), check_source)
+
     def put(self, key: str, signals: Signals, about: dict[str, Any]) -> None:
         self._resident.put(key, signals, signals.size_bytes)
         if self._disk_bytes is not None:
@@ -63,7 +70,7 @@ class Indexes:
 
     def wait_until_saved(self, key: str) -> bool:
         self._flush()
-        return (self._store.root / key).is_dir()
+        return self._store.holds(key)
 
     def close(self) -> None:
         self._flush()
@@ -77,11 +84,12 @@ class Indexes:
             signals = self._unwritten[key]
             if (size := signals.size_bytes + _HEADER_BYTES) > limit:
                 raise OSError(f"it takes {size / 1e9:.3g} GB and the cache's limit is {limit / 1e9:.3g} GB")
-            with span("writing the index"):
+            with self.writing:
                 self._store.add(key, lambda folder: write_index(signals, about, folder), limit)
             forget_digests(self._root)
         except Exception as error:  # the answer has been given, and nobody waits for this thread
             logger.warning("the index of %s was not saved: %s", about["video"], error)
         finally:
+            shutil.rmtree(self._store.unfinished(key), ignore_errors=True)
             del self._unwritten[key]
             self._room.release()

@@ -6,6 +6,7 @@ import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from efs_fast.errors import EfsError
@@ -41,12 +42,15 @@ def save_frames(selection: "Selection", folder: Path) -> None:
         for path in (folder / name for name in files):
             if os.path.lexists(path) and path not in earlier:
                 raise _in_the_way(path)
-        for path in earlier:
-            path.unlink()
         folder.mkdir(parents=True, exist_ok=True)
-        for name, data in files.items():
-            with (folder / name).open("xb") as file:
-                file.write(data)
+        # Written aside first, so that a full disk costs neither the earlier result nor leaves half a file.
+        with TemporaryDirectory(prefix=".efs-", dir=folder) as aside:
+            for name, data in files.items():
+                Path(aside, name).write_bytes(data)
+            for path in earlier:
+                path.unlink()
+            for name in files:
+                Path(aside, name).rename(folder / name)
     except OSError as error:
         raise EfsError(f"cannot save frames in {folder}: {error.strerror}") from error
 

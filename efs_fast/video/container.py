@@ -1,9 +1,11 @@
 """Opening a video file."""
 
 import stat
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,9 +15,14 @@ from av.stream import Disposition
 from av.video import VideoFrame, VideoStream
 
 from efs_fast.errors import VideoError
+from efs_fast.limits import check_limit, limit
+from efs_fast.threads import stop_if_abandoned
 
 # PyAV 18, the last for Python 3.11, fails on tags that are not UTF-8 unless told. 19 has no such option.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+_MOST_FAILURES = 1000  # in a row, after which the demuxer is taken to be stuck
+_LOOK_AHEAD_PACKETS = 1000
+_MOST_ELONGATED = 100  # the models' resize scales the short side up, and the long one with it
 
 
 def fraction(rational: Any) -> Fraction:
@@ -32,16 +39,38 @@ class Source:
         self.stream = stream
         self.codec = stream.codec_context
         self.codec.thread_count = 1
+        self.met_garbage = False
+        self.failed_pts: list[int | None] = []
+        """Of the packets that did not decode."""
 
     def packets(self) -> Iterator[av.Packet]:
-        # Empty packets repeat a frame or end the stream. A decoder takes either for the end.
-        return (packet for packet in self.container.demux(self.stream) if packet.size)
+        return self._demux(self.stream)
+
+    def every_packet(self) -> Iterator[av.Packet]:
+        """Of all the file's streams."""
+        return self._demux()
+
+    def _demux(self, *streams: VideoStream) -> Iterator[av.Packet]:
+        failures = 0
+        while failures < _MOST_FAILURES:
+            try:
+                for packet in self.container.demux(*streams):
+                    stop_if_abandoned()
+                    # Empty packets repeat a frame or end the stream. A decoder takes either for the end.
+                    if packet.size:
+                        failures = 0
+                        yield packet
+                return
+            except av.InvalidDataError:  # not a failing disk, whose errors must not pass for the end
+                failures += 1
+                self.met_garbage = True
 
     def decode_or_skip(self, packet: av.Packet | None) -> list[VideoFrame]:
         """A damaged packet gives no pictures. None drains the decoder."""
         try:
             return self.codec.decode(packet)
         except av.FFmpegError:
+            self.failed_pts += [packet.pts] if packet else []
             return []
 
     def pictures(self) -> Iterator[VideoFrame]:
@@ -57,24 +86,69 @@ def open_video(path: Path) -> Iterator[Source]:
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise VideoError(f"{path} is not a file")
-        with path.open("rb") as file:
-            # FFmpeg gets a descriptor and no other protocol: it cannot take the name for a URL, and
-            # a playlist cannot make it open another file or the network.
-            options = {"fd": str(file.fileno()), "protocol_whitelist": "fd"}
-            with av.open("fd:", "r", container_options=options, **_ANY_TAGS) as container:
-                stream = container.streams.best("video")
-                if not isinstance(stream, VideoStream) or stream.disposition & Disposition.attached_pic:
-                    raise VideoError(f"{path} has no video stream")
-                if stream.codec_context is None:
-                    raise VideoError(f"{path} uses a video codec that FFmpeg cannot decode")
-                yield Source(file, container, stream)
+        with path.open("rb", buffering=0) as file, ExitStack() as stack:
+            container = stack.enter_context(_open(file))
+            streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+            if not streams:
+                raise VideoError(f"{path} has no video stream")
+            stream = streams[0]
+            if len(streams) > 1:
+                index = _moving_stream(container, streams).index
+                stack.close()  # not every container can seek back
+                container = stack.enter_context(_open(file))
+                stream = next(s for s in container.streams.video if s.index == index)
+            if (codec := stream.codec_context) is None:
+                raise VideoError(f"{path} uses a video codec that FFmpeg cannot decode")
+            check_size(path, codec.width, codec.height)
+            codec.options = _bounded()  # for a size that grows on the way
+            yield Source(file, container, stream)
     except av.FFmpegError as error:
         raise VideoError(f"{path} is not a readable video: {error.strerror}") from error
     except OSError as error:
         raise VideoError(f"cannot read {path}: {error.strerror}") from error
 
 
+def _open(file: BinaryIO) -> InputContainer:
+    # FFmpeg gets a descriptor and no other protocol: it cannot take the name for a URL, and
+    # a playlist cannot make it open another file or the network.
+    file.seek(0)
+    options = {"fd": str(file.fileno()), "protocol_whitelist": "fd"}
+    return av.open("fd:", "r", options=_bounded(), container_options=options, **_ANY_TAGS)
+
+
+def _bounded() -> dict[str, str]:
+    # FFmpeg counts the margins that it pads pictures with.
+    return {"max_pixels": str(min(limit("EFS_MAX_PIXELS") * 5 // 4 + 2**16, 2**31 - 1))}
+
+
+def _moving_stream(container: InputContainer, streams: list[VideoStream]) -> VideoStream:
+    """FFmpeg's favourite, unless that is one picture. A cover may be stored as a stream, even the default."""
+    best = container.streams.best("video")
+    ranked, counts = sorted(streams, key=lambda stream: stream is not best), Counter[int]()
+    with suppress(av.InvalidDataError):
+        for packet in islice(container.demux(streams), _LOOK_AHEAD_PACKETS):
+            counts[packet.stream.index] += packet.size > 0
+            if counts[ranked[0].index] > 1:
+                break
+    return next((stream for stream in ranked if counts[stream.index] > 1), ranked[0])
+
+
+def check_size(path: Path, width: int, height: int) -> None:
+    what = f"{path} has pictures of {width} x {height}"
+    check_limit("EFS_MAX_PIXELS", width * height, f"{what} = {width * height:,} pixels", VideoError)
+    if max(width, height) > _MOST_ELONGATED * min(width, height):
+        raise VideoError(f"{what}; one side may be at most {_MOST_ELONGATED} times the other")
+
+
 def check_video(path: Path) -> None:
     """A quick refusal, before time goes into models or hashing."""
-    with open_video(path):
-        pass
+    with open_video(path) as source:
+        if next(source.pictures(), None) is None:
+            raise undecodable(path)
+
+
+def undecodable(path: Path) -> VideoError:
+    # A decoder does not say which of the two it was.
+    return VideoError(
+        f"{path} has no frame that can be decoded: it is damaged, or larger than EFS_MAX_PIXELS"
+    )

@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from functools import partial
 
 import av
+import numpy as np
 from av.video import VideoFrame
 
 from efs_fast.threads import usable_cores
@@ -14,8 +15,10 @@ from efs_fast.video.job import Decoded, Job, Pictures
 from efs_fast.video.picture import Converter
 from efs_fast.video.plan import KeyframeRange
 from efs_fast.video.seeking import PacketReader, ShortcutError
+from efs_fast.video.timeline import Timeline
 
 _MAX_THREADS = 32
+_MAX_PIXELS = 1 << 28  # of all threads together: each holds a dozen pictures
 
 
 def identity(device: str) -> str:
@@ -29,7 +32,9 @@ def release() -> None:
 def decode(job: Job) -> Decoded:
     done = 0
     if job.plan.timeline.seekable:
-        ranges, cores = job.plan.ranges(), min(usable_cores(), _MAX_THREADS)
+        size = job.plan.timeline.geometry
+        ranges, room = job.plan.ranges(), max(1, _MAX_PIXELS // (size.width * size.height))
+        cores = min(usable_cores(), _MAX_THREADS, room)
         work = partial(_decode_ranges, job, max(1, cores // len(ranges)))
         with suppress(ShortcutError), closing(job.in_parallel(ranges, cores, work)) as decoded:
             for item in decoded:
@@ -93,20 +98,39 @@ def _from_the_start(job: Job, frames: list[int]) -> Decoded:
     # A picture is known by its timestamp where those are sound, and otherwise by counting.
     keys = timeline.packet_pts[timeline.frame_packets[frames]].tolist() if timeline.seekable else frames
     missing, latest = dict(zip(keys, frames, strict=True)), -1
-    damaged = []
+    spans: list[range] = []
     with open_video(job.plan.path) as source:
         for count, frame in enumerate(source.pictures()):
             key = frame.pts if timeline.seekable else count
+            # A decoder does not flag the pictures that are built on one that it refused.
+            if count and source.failed_pts:
+                spans += [_spoilt(timeline, source.failed_pts[end], count) for end in (0, -1)]
+            source.failed_pts.clear()
             if missing.get(key, -1) > latest:
                 latest = missing.pop(key)
-                if frame.is_corrupt:
-                    damaged.append(latest)
+                if frame.is_corrupt or any(latest in span for span in spans):
+                    job.damaged.append(latest)
                 yield latest, job.finish_one(convert(frame))
                 if latest == frames[-1]:
                     break
-    for found, problem in [(list(missing.values()), "cannot be decoded"), (damaged, "are damaged")]:
+    if spans:
+        first, last = (
+            timeline.seconds(min(s.start for s in spans)),
+            timeline.seconds(max(s.stop for s in spans)),
+        )
+        job.warnings.append(f"the file is damaged between {first:.1f} s and {last:.1f} s")
+    for found, problem in [(list(missing.values()), "cannot be decoded"), (job.damaged, "are damaged")]:
         if found:
             first, last = timeline.seconds(found[0]), timeline.seconds(found[-1])
             job.warnings.append(
                 f"{len(found)} of the wanted frames {problem}, from {first:.1f} s to {last:.1f} s"
             )
+
+
+def _spoilt(timeline: Timeline, pts: int | None, count: int) -> range:
+    """The frames from a lost packet's until the next keyframe. Without timestamps, only where it was met."""
+    if not timeline.seekable or pts is None:
+        return range(count, count + 1)
+    shown, starts = timeline.packet_pts[timeline.frame_packets], timeline.packet_pts[timeline.keyframes]
+    first, stop = np.searchsorted(shown, [pts, starts[starts > pts].min(initial=shown[-1] + 1)]).tolist()
+    return range(first, stop)

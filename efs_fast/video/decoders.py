@@ -54,6 +54,8 @@ class Decoders:
         """Adds to `used` each decoder that gives a frame."""
         names, done = list(self.identities), 0
         for name in names:
+            if done == len(job.plan.frames):
+                return
             rest = replace(job, plan=replace(job.plan, frames=job.plan.frames[done:]))
             try:
                 with closing(load_decoder(name).decode(rest)) as decoded:
@@ -69,5 +71,3 @@ class Decoders:
                 if name == names[-1]:
                     raise BackendError(f"{problem}; use decoder auto or cpu") from error
                 job.warnings.append(f"{problem}; the next decoder took over")
-                if done == len(job.plan.frames):
-                    return

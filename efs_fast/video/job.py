@@ -27,6 +27,8 @@ class Job:
     warnings: list[str] = field(default_factory=list)
     """Where frames that cannot be decoded, and so are left out, are reported."""
     device: str = "cpu"
+    damaged: list[int] = field(default_factory=list)
+    """Where frames that decode with errors are noted, before they are given out."""
 
     def finish_one(self, pixels: Any) -> Pictures:
         return [pictures[0] for pictures in self.finish(pixels[None])]

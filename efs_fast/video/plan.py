@@ -4,11 +4,13 @@ import math
 from bisect import bisect_right
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import groupby, pairwise
+from itertools import groupby
 from numbers import Real
 from pathlib import Path
 
-from efs_fast.errors import ArgumentError
+import numpy as np
+
+from efs_fast.errors import ArgumentError, VideoError
 from efs_fast.video.timeline import Timeline
 
 
@@ -60,5 +62,9 @@ def plan_samples(path: Path, timeline: Timeline, rate: Fraction) -> Plan:
     """Wants each frame that is on screen at a multiple of 1 / `rate` seconds, once."""
     samples, ticks = (rate * timeline.time_base).as_integer_ratio()
     # How many sampling instants come before each frame; in whole numbers, so exact at any length.
-    before = [-(-time * samples // ticks) for time in timeline.ticks.tolist()]
-    return Plan(path, timeline, [i for i, (a, b) in enumerate(pairwise(before)) if a < b])
+    fits = max(int(timeline.ticks[-1]), 1) * samples < 2**63 > ticks
+    before = -(-timeline.ticks.astype(np.int64 if fits else object) * samples // ticks)
+    frames = np.setdiff1d(np.flatnonzero(before[:-1] < before[1:]), timeline.garbled)
+    if not len(frames):
+        raise VideoError(f"{path} is too damaged to give any of the wanted frames")
+    return Plan(path, timeline, frames.tolist())

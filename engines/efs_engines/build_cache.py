@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,11 +27,12 @@ class BuildCache:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def find(self, key: str) -> Build | None:
+    def find(self, key: str, verify: bool = True) -> Build | None:
+        """`verify` reads every byte: damaged weights would load, and give wrong answers."""
         folder = self.root / key
         try:
             record = json.loads((folder / _RECORD).read_bytes())
-            if record["files"] != _sizes(folder):
+            if record["files"] != _sizes(folder) or (verify and record["crc32"] != _checksums(folder)):
                 return None
             return Build(folder, record["description"], record["precision"], sum(record["files"].values()))
         except (OSError, ValueError, KeyError, TypeError):
@@ -49,6 +51,7 @@ class BuildCache:
                         "description": description,
                         "precision": build(partial),
                         "files": _sizes(partial),
+                        "crc32": _checksums(partial),
                     }
                     (partial / _RECORD).write_text(json.dumps(record))
                     partial.rename(self.root / key)
@@ -57,7 +60,7 @@ class BuildCache:
             return found
 
     def builds(self) -> list[Build]:
-        return [build for key in self._keys() if (build := self.find(key))]
+        return [build for key in self._keys() if (build := self.find(key, verify=False))]
 
     def clear(self) -> None:
         for key in self._keys():
@@ -76,6 +79,15 @@ class BuildCache:
     def _remove(self, key: str) -> None:
         for name in (key, f"{key}.building"):
             shutil.rmtree(self.root / name, ignore_errors=True)
+
+
+def _checksums(folder: Path) -> dict[str, int]:
+    checksums = dict.fromkeys(_sizes(folder), 0)
+    for name in checksums:
+        with (folder / name).open("rb") as file:
+            while piece := file.read(1 << 20):
+                checksums[name] = zlib.crc32(piece, checksums[name])
+    return checksums
 
 
 def _sizes(folder: Path) -> dict[str, int]:

@@ -2,11 +2,15 @@
 
 import hashlib
 import platform
+import shutil
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from pathlib import Path
+from tempfile import mkdtemp
 
 import torch
 
@@ -76,14 +80,14 @@ class Runtime:
             for name in preferred:
                 # A build can take minutes to fail, so `auto` remembers that. Naming the engine tries again.
                 key, failure_key = self._key(graph, name), self._key(graph, name, "failed")
-                if not self._cache.find(key) and (failure := self._cache.find(failure_key)):
+                if not self._cache.find(key, verify=False) and (failure := self._cache.find(failure_key)):
                     warnings.append(failure.description)
                     continue
                 try:
                     return self._load(graph, name, warnings)
                 except EngineError as error:
                     warnings.append(f"{error}; the next engine took over")
-                    if "memory" in str(error).lower():  # it may be free next time
+                    if "memory" in str(error).lower() or isinstance(error.__cause__, OSError):  # it may pass
                         continue
                     with suppress(OSError):
                         self._cache.add(failure_key, warnings[-1], lambda _: "none")
@@ -95,19 +99,33 @@ class Runtime:
 
     def _load(self, graph: Graph, name: str, warnings: list[str]) -> Loaded:
         key, precision = self._key(graph, name), self.precision
+        folder = self._cache.root / key
         with _blamed(f"engine {name} failed on {graph.name}"):
             # Plain FP32 torch on the CPU is what the others are checked against.
             if (name, self.device.type, precision) != ("torch", "cpu", "fp32"):
                 description = f"{graph.name}: {self.identities[name]}"
-                build = self._cache.find(key) or self._cache.add(
-                    key, description, lambda folder: self._build(graph, name, folder)
-                )
-                precision = build.precision
+                make = partial(self._build, graph, name)
+                try:
+                    build = self._cache.find(key) or self._cache.add(key, description, make)
+                except OSError as error:  # read-only, or full
+                    if name != list(self.identities)[-1]:
+                        raise
+                    build = self._spare_cache().add(key, description, make)
+                    warnings = [
+                        *warnings,
+                        f"engines cannot be cached ({error.strerror}), so each run builds them",
+                    ]
+                precision, folder = build.precision, build.folder
             with self._announce(f"Loading {graph.name}"):
-                run = load_engine(name).load(graph, precision, self.device, self._cache.root / key)
+                run = load_engine(name).load(graph, precision, self.device, folder)
         if precision != self.precision:
             warnings = [*warnings, f"{graph.name} runs in fp32: {self.precision} failed its self-check"]
         return Loaded(run, name, precision, warnings)
+
+    def _spare_cache(self) -> BuildCache:
+        folder = mkdtemp(prefix="efs-engines-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return BuildCache(Path(folder))
 
     def _build(self, graph: Graph, name: str, folder: Path) -> str:
         engine, probes = load_engine(name), graph.probes()

@@ -19,8 +19,9 @@ from efs_fast.video.gpu.lanes import Lane, decode_on_lanes, finishing_on, lane_s
 from efs_fast.video.gpu.thinning import Clip
 from efs_fast.video.job import Decoded, Job
 
-# Those whose standards fix every pixel. MPEG-2 and MPEG-4 leave rounding to the decoder.
-_CODECS = ("h264", "hevc", "vp8", "vp9", "av1")
+# Those whose standards fix every pixel. MPEG-2 and MPEG-4 leave rounding to the decoder. In AV1
+# we could not see a change of size, which NVDEC hides by scaling.
+_CODECS = ("h264", "hevc", "vp8", "vp9")
 # A decoder uses one engine at a time, and leaves it idle while it drains or waits for Python.
 _LANES_PER_ENGINE = 1.5
 _PIXELS_PER_START = 2e8  # of video that one decoder gets through in the time that it takes to make one

@@ -20,7 +20,7 @@ MAX_PATCH_ERROR = 8.0
 def checked(job: Job, decoded: Decoded, frames: Iterable[int]) -> Decoded:
     """Passes `decoded` on, but nothing of it until all of `frames` have matched."""
     frames = sorted(set(frames))
-    reference = replace(job, plan=replace(job.plan, frames=frames), warnings=[])
+    reference = replace(job, plan=replace(job.plan, frames=frames), warnings=[], damaged=[])
     held = []
     with closing(decoded):
         with Prefetch(cpu_decoder.decode(reference), len(frames)) as expected:

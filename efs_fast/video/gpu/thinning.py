@@ -6,6 +6,7 @@ from av.video import VideoStream
 
 from efs_fast.errors import BackendError
 from efs_fast.video.gpu.coding import Coding
+from efs_fast.video.gpu.vpx import stated_sizes
 from efs_fast.video.plan import KeyframeRange
 from efs_fast.video.seeking import PacketReader
 
@@ -37,6 +38,9 @@ def thin(reader: PacketReader, span: KeyframeRange, coding: Coding) -> Clip:
     # NVDEC would scale such pictures to the first size without a word.
     if data is None or (coding.nal and coding.nal.changes_sequence(data[0])):
         raise BackendError("its coding changes on the way")
+    size = reader.timeline.geometry.width, reader.timeline.geometry.height
+    if coding.codec in ("vp8", "vp9") and any(stated_sizes(packet, coding.codec) - {size} for packet in data):
+        raise BackendError("its picture size changes")
     if coding.nal:
         needed = coding.nal.needed(data, [time in span.wanted for time in times])
         # HEVC provides for dropping them. In H.264 it leaves a gap that each decoder fills in its own way.

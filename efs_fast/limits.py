@@ -1,0 +1,24 @@
+"""Limits on what a video or a question may ask of the machine. Each is an environment variable."""
+
+import os
+
+from efs_fast.errors import ArgumentError, EfsError
+
+DEFAULTS = {
+    "EFS_MAX_PIXELS": 8192 * 8192,  # twice an 8K picture
+    "EFS_MAX_CANDIDATES": 200_000,  # 55 hours at 1 fps
+    "EFS_MAX_K": 4096,
+    "EFS_MAX_QUESTION_CHARS": 10_000,
+}
+
+
+def limit(name: str) -> int:
+    text = os.environ.get(name) or str(DEFAULTS[name])
+    if not (text.isdecimal() and int(text) > 0):
+        raise ArgumentError(f"{name} must be a whole number, at least 1; got {text!r}")
+    return int(text)
+
+
+def check_limit(name: str, value: int, what: str, error: type[EfsError]) -> None:
+    if value > limit(name):
+        raise error(f"{what}, and the limit is {limit(name):,}; set {name} to raise it")
