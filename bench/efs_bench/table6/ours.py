@@ -29,7 +29,7 @@ class Ours:
         digests.forget_digests(self._root, keep=0)
         digests._digest.cache_clear()
 
-        began = perf_counter()
+        written, began = self._selector._indexes.writing.seconds, perf_counter()
         self._selection = selection = self._selector.select(video, QUESTIONS[0], self._k)
         answered = perf_counter()
         self._selector.index(video).wait_until_saved()
@@ -39,7 +39,7 @@ class Ours:
         self._selector._recent_frames.clear()
         return selection.timings | {
             "total": answered - began,
-            "writing_index": saved - answered,
+            "writing_index": self._selector._indexes.writing.seconds - written,
             "fetching_images": fetched - saved,
             "cached": selection.cached,
             "candidates": selection.candidates,

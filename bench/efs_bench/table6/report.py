@@ -50,7 +50,8 @@ def tabulate(report: dict[str, Any]) -> Table:
     def ratio(above: dict[str, float], below: dict[str, float]) -> dict[str, float]:
         return {length: above[length] / below[length] for length in above}
 
-    table = {PAPER_NAME: {row: dict(zip([*LENGTHS, "overall"], PAPER[row], strict=True)) for row in PAPER}}
+    paper = {row: dict(zip(LENGTHS, seconds, strict=True)) for row, seconds in PAPER.items()}
+    table = {PAPER_NAME: {row: cells([paper[row][video["length"]] for video in videos]) for row in paper}}
     baseline = report["contenders"]["baseline"]["videos"]
     floor = cells([v["candidates"] * report["flops_per_frame"] / report["ceiling_flops"] for v in baseline])
     for name, contender in report["contenders"].items():
