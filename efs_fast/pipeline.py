@@ -51,7 +51,7 @@ class Pipeline:
         with self._working(), reraise(KernelError, BackendError):
             engines, free_memory = engine_cache(cache_root), partial(spill, self.device)
             self.runtime = Runtime(asked.engine, self.device, precision, engines, self._step, free_memory)
-            kernels, self._kernels_warning = choose_kernels(asked.kernels, asked.device)
+            kernels = choose_kernels(asked.kernels, asked.device)
         decoder, engine = next(iter(self.decoders.identities)), next(iter(self.runtime.identities))
         self.config = replace(asked, decoder=decoder, engine=engine, kernels=kernels, precision=precision)
 
@@ -69,9 +69,9 @@ class Pipeline:
 
     @property
     def warnings(self) -> list[str]:
-        """About the back ends that answer questions. Those that index leave theirs in the signals."""
+        """About the engine that answers questions. Those that index leave theirs in the signals."""
         head = self.relevance.head.loaded
-        return [*(head.warnings if head else []), *filter(None, [self._kernels_warning])]
+        return head.warnings if head else []
 
     def config_for(self, signals: Signals) -> Config:
         head = self.relevance.head.loaded

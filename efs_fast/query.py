@@ -48,9 +48,7 @@ def select_from_signals(
         raise ArgumentError(f"method must be efs; got {method!r}")
     check_choice("kernels", kernels, KERNELS)
     with reraise(KernelError, BackendError):
-        name, _ = choose_kernels(
-            kernels, str(features.device) if getattr(features, "is_cuda", False) else "cpu"
-        )
+        name = choose_kernels(kernels, str(features.device) if getattr(features, "is_cuda", False) else "cpu")
     with reraise(KernelError, ArgumentError):
         backend = load_kernels(name)
         return backend.select(features, relevance, Params(k, events, alpha, delta, window)).indices

@@ -172,15 +172,13 @@ def test_the_cuda_kernels_compile_for_a100_and_h100():
 
 @pytest.mark.needs("numba_cuda")
 @pytest.mark.parametrize("fault", ["numpy", "picks"])
-def test_auto_takes_torch_if_the_cuda_kernels_fail(fault, monkeypatch):
+def test_cuda_kernels_that_fail_their_check_are_an_error(fault, monkeypatch):
     monkeypatch.setattr(torch, "tensor", partial(lambda real, x, device=None, **_: real(x), torch.tensor))
     if fault == "numpy":
         monkeypatch.setattr(np, "__version__", "2.5.1")
     else:
         monkeypatch.setattr(load_kernels("cuda"), "select", lambda *_: Picks([0], ["anchor"], [0]))
     message = {"numpy": "does not work with NumPy 2.5.1", "picks": "picks differ"}[fault]
-    name, warning = choose_kernels.__wrapped__("auto", "cuda:0")
-    assert name == "torch" and message in warning
     with pytest.raises(KernelError, match=message):
         choose_kernels.__wrapped__("cuda", "cuda:0")
 

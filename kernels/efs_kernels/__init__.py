@@ -37,20 +37,18 @@ def load_kernels(name: str) -> Kernels:
 
 
 @cache
-def choose_kernels(name: str, device: str) -> tuple[str, str | None]:
-    """Resolves `auto`, and says what failed on the way. The CUDA kernels must first prove themselves."""
-    if name == "auto" and (device == "cpu" or not find_spec("numba_cuda")):
-        return "numba" if device == "cpu" else "torch", None
-    if name not in ("auto", "cuda"):
-        return name, None
-    try:
-        _self_check(device)
-    except Exception as error:  # numba and the driver raise many types
-        problem = f"kernels cuda cannot run: {str(error).strip().partition(chr(10))[0]}"
-        if name == "cuda":
-            raise KernelError(problem) from error
-        return "torch", f"{problem}; the torch kernels took over"
-    return "cuda", None
+def choose_kernels(name: str, device: str) -> str:
+    """Resolves `auto`. The CUDA kernels must first prove themselves."""
+    if name == "auto":
+        return "numba" if device == "cpu" else "torch"  # numba-cuda spends longer on its launches
+    if name == "cuda":
+        try:
+            _self_check(device)
+        except Exception as error:  # numba and the driver raise many types
+            raise KernelError(
+                f"kernels cuda cannot run: {str(error).strip().partition(chr(10))[0]}"
+            ) from error
+    return name
 
 
 def _self_check(device: str) -> None:

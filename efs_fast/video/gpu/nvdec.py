@@ -25,8 +25,9 @@ _CODECS = ("h264", "hevc", "vp8", "vp9")
 # A decoder uses one engine at a time, and leaves it idle while it drains or waits for Python.
 _LANES_PER_ENGINE = 1.5
 _PIXELS_PER_START = 2e8  # of video that one decoder gets through in the time that it takes to make one
-# While it seeks, the library also drops pictures that it takes for unreferenced. For these that is tested.
-_SEEKING = ("h264", "hevc", "vp9")
+# While it seeks, the library also drops pictures that it takes for unreferenced. In HEVC such a picture
+# can still be a reference for a higher temporal layer.
+_SEEKING = ("h264",)
 
 
 class _Kind(NamedTuple):
