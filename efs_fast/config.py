@@ -12,7 +12,7 @@ PRESETS = {
     "paper": ("facebook/dinov2-base", "Salesforce/blip2-itm-vit-g"),
     "lite": ("facebook/dinov2-small", "google/siglip2-base-patch16-224"),
 }
-CACHE_GB = 50.0
+CACHE_GB, RESIDENT_GB = 50.0, 8.0
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 
 class EfsError(Exception):
@@ -24,6 +25,10 @@ class BackendError(EfsError):
     """A device or engine that cannot run here, or that failed its self-check."""
 
 
+class DecoderError(BackendError, VideoError):
+    """A video that the named decoder cannot do."""
+
+
 @contextmanager
 def reraise(caught: type[Exception], raised: type[EfsError]) -> Iterator[None]:
     """The engines and kernels cannot import this package, so their errors are translated."""
@@ -31,6 +36,14 @@ def reraise(caught: type[Exception], raised: type[EfsError]) -> Iterator[None]:
         yield
     except caught as error:
         raise raised(str(error)) from error
+
+
+def require(extra: str, what: str, *modules: str) -> None:
+    if missing := [name for name in modules if not find_spec(name)]:
+        raise BackendError(
+            f"{what} needs {', '.join(missing)};"
+            f' install the {extra} extra (in a clone of efs-fast: pip install ".[{extra}]")'
+        )
 
 
 def first_line(error: BaseException) -> str:

@@ -86,4 +86,5 @@ class VideoIndex:
             timings=timings.to_dict(),
             warnings=list(dict.fromkeys(self.warnings + self._pipeline.warnings)),
             _fetch=self._fetch,
+            _timeline=self.signals.timeline,
         )

@@ -7,6 +7,7 @@ Each arrow is a bounded queue, so memory does not grow with the video, apart fro
 
 import math
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from fractions import Fraction
@@ -28,7 +29,8 @@ from efs_fast.errors import BackendError, ModelError, VideoError, first_line, re
 from efs_fast.indexing import Growing
 from efs_fast.limits import check_limit
 from efs_fast.models import relevance_model, structure_model
-from efs_fast.progress import step
+from efs_fast.progress import OnProgress, step
+from efs_fast.right_of_way import RightOfWay
 from efs_fast.signals import Signals, spill
 from efs_fast.threads import Prefetch
 from efs_fast.timing import Timings
@@ -59,7 +61,7 @@ class Pipeline:
         self.relevance = relevance_model(asked.relevance_model, self.runtime, cache_root)
         self._kernels = load_kernels(kernels)
         self._ready_for_questions = False
-        self._loading = Lock()
+        self._loading, self._right_of_way = Lock(), RightOfWay()
 
     @property
     def loaded(self) -> dict[str, Loaded]:
@@ -123,7 +125,9 @@ class Pipeline:
                         embeddings = model.vision(torch.zeros(shape, dtype=torch.uint8))
                 self.relevance.score(embeddings, self.relevance.tokens("warm up"))
 
-    def signals(self, path: Path, rate: Fraction, timings: Timings, resume: Resume | None) -> Signals:
+    def signals(
+        self, path: Path, rate: Fraction, timings: Timings, resume: Resume | None, on_progress: OnProgress
+    ) -> Signals:
         warnings: list[str] = []
         with timings.video_reading:
             plan = plan_samples(path, read_timeline(path, warnings), rate)
@@ -152,13 +156,15 @@ class Pipeline:
 
             batched = batches(self.decoders.decode(job, decoders), self.batch_size, self.device)
             try:
+                on_progress(len(done.frames), count)
                 with Prefetch(batched, 2, name="batcher") as queue:
                     for batch in queue:
                         frames = [index for run in batch.frames for index in run]
                         done.add(frames, self._embed(batch, timings))
                         advance(len(frames))
                         keep_progress()
-            except KeyboardInterrupt:
+                        on_progress(len(done.frames), count)
+            except (KeyboardInterrupt, CancelledError):
                 keep_progress(last_chance=True)
                 raise
         if not done.frames:
@@ -172,6 +178,7 @@ class Pipeline:
         stages = [(self.structure, timings.vision_signal), (self.relevance, timings.semantic_signal)]
         sources, outputs = [row for row, run in enumerate(batch.frames) for _ in run], []
         for (model, busy), pictures in zip(stages, batch.pictures, strict=True):
+            self._right_of_way.give_way()
             with busy:
                 rows = model.vision(pictures)
                 if not rows.isfinite().all():  # also waits for the device
@@ -191,8 +198,9 @@ class Pipeline:
         """The picks, and their relevance as users see it."""
         with timings.start_up:
             self.load_head()
-        with timings.semantic_signal:
-            scores = self.scores(signals, question)
-        with timings.selection, self._working(), reraise(KernelError, ModelError):
-            picks = self._kernels.select(signals.features, scores, params)
-            return picks, self.relevance.shown(scores[picks.indices]).tolist()
+        with self._right_of_way.question():
+            with timings.semantic_signal:
+                scores = self.scores(signals, question)
+            with timings.selection, self._working(), reraise(KernelError, ModelError):
+                picks = self._kernels.select(signals.features, scores, params)
+                return picks, self.relevance.shown(scores[picks.indices]).tolist()

@@ -13,6 +13,9 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
+OnProgress = Callable[[int, int], object]
+"""Gets the candidates that are done, and how many there are."""
+
 
 @contextmanager
 def step(shown: bool, text: str, total: int | None = None) -> Iterator[Callable[[int], None]]:

@@ -7,7 +7,9 @@ from typing import Any
 from PIL import Image
 
 from efs_fast.config import Config
+from efs_fast.images import shrunk
 from efs_fast.video.picture import Pixels
+from efs_fast.video.timeline import Timeline
 from efs_kernels import Params, Role
 
 
@@ -46,10 +48,11 @@ class Selection:
     timings: dict[str, float]
     warnings: list[str]
     _fetch: Callable[[list[int]], list[Pixels]] = field(repr=False, compare=False)
+    _timeline: Timeline = field(repr=False, compare=False)
 
-    def images(self) -> list[Image.Image]:
-        """The very frames that were scored, in the order of `frames`: full size, upright, RGB."""
-        return [Image.fromarray(pixels) for pixels in self._fetch([f.frame_index for f in self.frames])]
+    def images(self, max_side: int | None = None) -> list[Image.Image]:
+        """The very frames that were scored, in the order of `frames`: upright, RGB, shrunk only if asked."""
+        return list(shrunk(self, max_side))
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -12,17 +12,20 @@ from threading import Lock
 from typing import Self
 
 from efs_fast.cache import cache_root
+from efs_fast.cache.digests import recent_digest
 from efs_fast.cache.index_format import FORMAT_VERSION
 from efs_fast.cache.indexes import Indexes
 from efs_fast.cache.lru import Lru
-from efs_fast.config import CACHE_GB, Config, check_flags, choose_models, gigabytes
+from efs_fast.config import CACHE_GB, RESIDENT_GB, Config, check_flags, choose_models, gigabytes
 from efs_fast.devices import choose_device
-from efs_fast.errors import ArgumentError
+from efs_fast.errors import ArgumentError, VideoError
 from efs_fast.index import VideoIndex
 from efs_fast.limits import limit
 from efs_fast.pipeline import Pipeline
+from efs_fast.progress import OnProgress
 from efs_fast.query import check_query
 from efs_fast.selection import Selection
+from efs_fast.signals import Signals
 from efs_fast.timing import Timings
 from efs_fast.video import cpu_decoder
 from efs_fast.video.fetch import VideoFile, fetch_frames
@@ -61,7 +64,7 @@ class Selector:
         cache: bool = True,
         cache_dir: StrPath | None = None,
         cache_gb: float = CACHE_GB,
-        resident_gb: float = 8.0,
+        resident_gb: float = RESIDENT_GB,
         progress: bool = False,
     ) -> None:
         if batch_size is not None and not (isinstance(batch_size, int) and batch_size >= 1):
@@ -108,9 +111,23 @@ class Selector:
         index = self._index(video, fps, timings)
         return index._answer(question, params, timings, index.cached)
 
-    def index(self, video: StrPath, fps: float = 1.0) -> VideoIndex:
-        """Does all that needs no question, or finds it done."""
-        return self._index(video, fps, Timings())
+    def index(self, video: StrPath, fps: float = 1.0, *, on_progress: OnProgress | None = None) -> VideoIndex:
+        """Does all that needs no question, or finds it done. `on_progress` may raise to stop it."""
+        return self._index(video, fps, Timings(), on_progress)
+
+    def find(self, video: StrPath, fps: float = 1.0, *, resident_only: bool = False) -> VideoIndex | None:
+        """The video's index if it has been made. With `resident_only` no file is read, so it never waits."""
+        rate, path, timings = sampling_rate(fps), Path(video).absolute(), Timings()
+        if resident_only and recent_digest(path, self._root) is None:
+            return None
+        file = VideoFile.at(path, self._root)
+        signals = self._indexes.get(key := self._key(file, rate), resident_only)
+        return None if signals is None else self._wrap(video, file, rate, key, signals, timings, True)
+
+    def forget(self, video: StrPath) -> None:
+        """Removes the stored indexes that were made from this path. The file need not exist."""
+        self._indexes.forget(Path(video).absolute())
+        self._recent_frames.clear()
 
     def warm_up(self) -> None:
         """Loads every model now, building what has to be built, so that no later call does."""
@@ -128,25 +145,45 @@ class Selector:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _index(self, video: StrPath, fps: float, timings: Timings) -> VideoIndex:
-        rate, name = sampling_rate(fps), os.fspath(video)
-        file = VideoFile.at(Path(video).absolute(), self._root)
+    def _index(
+        self, video: StrPath, fps: float, timings: Timings, on_progress: OnProgress | None = None
+    ) -> VideoIndex:
+        rate, file = sampling_rate(fps), VideoFile.at(Path(video).absolute(), self._root)
         key, cached = self._key(file, rate), True
         if (signals := self._indexes.get(key)) is None:
             # One video already fills the machine, and whoever waits for the same one then finds it.
             with self._indexing:
                 if (signals := self._indexes.get(key)) is None:
-                    resume = self._indexes.resume(key, file.check_unchanged)
-                    signals, cached = self._pipeline.signals(file.path, rate, timings, resume), False
-                    file.check_unchanged()
-                    about = {
-                        "video": str(file.path),
-                        "fps": float(rate),
-                        "config": asdict(self._pipeline.config_for(signals)),
-                    }
-                    self._indexes.put(key, signals, about)
+                    signals, cached = self._make(file, rate, key, timings, on_progress), False
+        return self._wrap(video, file, rate, key, signals, timings, cached)
+
+    def _make(
+        self, file: VideoFile, rate: Fraction, key: str, timings: Timings, on_progress: OnProgress | None
+    ) -> Signals:
+        resume = self._indexes.resume(key, file.check_unchanged)
+        try:
+            signals = self._pipeline.signals(file.path, rate, timings, resume, on_progress or (lambda *_: 0))
+            file.check_unchanged()
+        except VideoError:
+            if resume and not file.path.exists():  # nothing of a deleted video is to stay
+                resume.discard()
+            raise
+        config = asdict(self._pipeline.config_for(signals))
+        self._indexes.put(key, signals, {"video": str(file.path), "fps": float(rate), "config": config})
+        return signals
+
+    def _wrap(
+        self,
+        video: StrPath,
+        file: VideoFile,
+        rate: Fraction,
+        key: str,
+        signals: Signals,
+        timings: Timings,
+        cached: bool,
+    ) -> VideoIndex:
         return VideoIndex(
-            video=name,
+            video=os.fspath(video),
             fps=float(rate),
             cached=cached,
             timings=timings.to_dict(),

@@ -94,9 +94,9 @@ def test_a_digest_is_remembered_across_processes(video, cache_dir, monkeypatch):
     assert digests.file_digest(video, cache_dir) == expected
     (note,) = cache_dir.glob("*/*")
     note.write_text(note.read_text()[:-9])
-    digests._digest.cache_clear()
+    digests._recent.clear()
     assert digests.file_digest(video, cache_dir) == expected
-    digests._digest.cache_clear()
+    digests._recent.clear()
     monkeypatch.setattr(digests, "_hash", None)
     assert digests.file_digest(video, cache_dir) == expected
 

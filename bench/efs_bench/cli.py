@@ -8,9 +8,9 @@ from typing import Annotated, Literal
 import typer
 
 from efs_bench.table6.command import table6
-from efs_fast.cli.options import Backend, Fps, with_backend
-from efs_fast.cli.output import clock, print_line, print_table, reporting
-from efs_fast.errors import EfsError, reraise
+from efs_fast.cli.options import Backend, Fps, Json, with_flags
+from efs_fast.cli.output import clock, print_json, print_line, print_table, reporting
+from efs_fast.errors import EfsError, require, reraise
 from efs_fast.video.container import check_video
 from efs_fast.video.plan import sampling_rate
 
@@ -97,7 +97,7 @@ def selection(
 
 
 @app.command()
-@with_backend
+@with_flags
 def questions(backend: Backend, video: Path, k: K = 16, rounds: Rounds = 20) -> None:
     """Time a video's first question and further ones, with the models loaded."""
     from efs_bench.questions import time_questions
@@ -111,7 +111,7 @@ def questions(backend: Backend, video: Path, k: K = 16, rounds: Rounds = 20) -> 
 
 
 @app.command()
-@with_backend
+@with_flags
 def agreement(backend: Backend, video: Path, k: K = 16, fps: Fps = 1.0) -> None:
     """Compare features, scores and picks with stock transformers in FP32."""
     from efs_bench.agreement import measure_agreement
@@ -126,3 +126,51 @@ def agreement(backend: Backend, video: Path, k: K = 16, fps: Fps = 1.0) -> None:
     print_line(f"lowest cosine, relevance embeddings: {found.relevance_cosine:.6f}")
     print_line(f"largest difference in a score:       {found.score_error:.6f}")
     print_line(f"picks that are the same:             {found.same_picks:.1%}")
+
+
+@app.command()
+@with_flags
+def serve(
+    backend: Backend,
+    seconds: Annotated[int, typer.Option(min=2, help="Length of the made videos.")] = 81,
+    questions: Annotated[int, typer.Option(min=1, help="Questions for each latency.")] = 200,
+    clients: Annotated[int, typer.Option(min=1, max=32, help="Clients that ask at once.")] = 4,
+    mixed: Annotated[int, typer.Option(min=4, help="Requests of all kinds, bad ones too.")] = 2000,
+    as_json: Json = False,
+) -> None:
+    """Start a server on loopback, and measure its latency, throughput and memory."""
+    from efs_bench.serve import measure_server
+
+    with reporting(), TemporaryDirectory(prefix="efs-serve-") as scratch:
+        backend.check_named()
+        require("serve", "efs-bench serve", "fastapi", "uvicorn", "prometheus_client")
+        found = measure_server(backend, Path(scratch), seconds, questions, clients, mixed)
+    if as_json:
+        print_json(found)
+        return
+    rows = [
+        (
+            name,
+            f["requests"],
+            f"{f['per_second']:.1f}" if f["per_second"] else "",
+            *_ms(f["median"], f["p99"]),
+        )
+        for name, f in found["latency"].items()
+    ]
+    print_table(
+        ["further questions", "count", "a second", "median ms", "p99 ms"], rows, ["further questions"]
+    )
+    extra, batch = _ms(found["longest_extra_wait_seconds"], found["batch_seconds"])
+    statuses = ", ".join(f"{count} x {status}" for status, count in found["mixed"]["statuses"].items())
+    print_line("")
+    print_line("{preset} models on {device}: {engine} engine in {precision}".format(**found["config"]))
+    print_line(f"The server adds {found['overhead']:.1%} to a question's median.")
+    print_line(f"Indexing added at most {extra} ms to a question; a batch took {batch} ms.")
+    print_line(f"{mixed} mixed requests: {statuses}.")
+    print_line(
+        f"MB resident after each quarter: {', '.join(f'{mb:.0f}' for mb in found['mixed']['resident_mb'])}."
+    )
+
+
+def _ms(*seconds: float) -> list[str]:
+    return [f"{1e3 * value:.1f}" for value in seconds]

@@ -1,9 +1,13 @@
 """Timing that is fair on a busy machine."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import median
 from time import perf_counter, process_time
+
+from efs_fast.cache import cache_root, engine_cache
+from efs_fast.cli.options import Backend
 
 
 @dataclass(frozen=True)
@@ -22,3 +26,11 @@ def interleaved(rivals: dict[str, Callable[[], object]], rounds: int) -> dict[st
             run()
             samples[name].append((perf_counter() - wall, process_time() - cpu))
     return {name: Cost(*map(median, zip(*found, strict=True))) for name, found in samples.items()}
+
+
+def with_own_indexes(backend: Backend, cache: Path) -> Backend:
+    """The user's engines are used and added to, and the user's indexes are left alone."""
+    engines = engine_cache(cache_root(backend.cache_dir)).root
+    engines.mkdir(exist_ok=True)
+    engine_cache(cache_root(cache)).root.symlink_to(engines)
+    return replace(backend, cache_dir=cache)

@@ -6,10 +6,10 @@ import stat
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from efs_fast.cache.lru import Lru
 from efs_fast.threads import usable_cores
 from efs_fast.trace import span
 
@@ -17,6 +17,7 @@ _FOLDER = "efs-digests"
 _NAME = re.compile(r"\d+-\d+")
 _KEPT = 10_000
 _PIECE_BYTES = 1 << 22
+_recent: Lru[str] = Lru(4096)  # each counts as 1
 
 
 class _Stamp(NamedTuple):
@@ -35,10 +36,19 @@ def _stamp(path: Path) -> _Stamp:
 
 
 def file_digest(path: Path, root: Path) -> str:
-    return _digest(path, _stamp(path), root)
+    stamp = _stamp(path)
+    if (digest := _recent.get((stamp, root))) is None:
+        _recent.put((stamp, root), digest := _digest(path, stamp, root), 1)
+    return digest
 
 
-@lru_cache(maxsize=4096)
+def recent_digest(path: Path, root: Path) -> str | None:
+    """The digest if this process knows it. Reads nothing."""
+    with suppress(OSError):
+        return _recent.get((_stamp(path), root))
+    return None
+
+
 def _digest(path: Path, stamp: _Stamp, root: Path) -> str:
     note = root / _FOLDER / f"{stamp.device}-{stamp.inode}"
     prefix = f"{stamp.size} {stamp.mtime_ns} {stamp.ctime_ns} "

@@ -40,11 +40,11 @@ class Indexes:
         self._unwritten: dict[str, Signals] = {}
         self._room = Semaphore(_MAX_UNWRITTEN)  # a slow disk must not fill the memory
 
-    def get(self, key: str) -> Signals | None:
+    def get(self, key: str, resident_only: bool = False) -> Signals | None:
         signals = self._resident.get(key) or self._unwritten.get(key)
         if self._disk_bytes is not None:
             folder = self._store.use(key)
-            if signals is None and os.access(folder, os.R_OK):
+            if signals is None and not resident_only and os.access(folder, os.R_OK):
                 return self._read(key, folder)
         return signals
 
@@ -71,6 +71,14 @@ class Indexes:
     def wait_until_saved(self, key: str) -> bool:
         self._flush()
         return self._store.holds(key)
+
+    def forget(self, video: Path) -> None:
+        """Removes the stored indexes that were made from this path, and their resident copies."""
+        self._flush()
+        for entry in self._store.entries():
+            if entry.header().get("video") == str(video):
+                self._store.remove(entry.folder)
+                self._resident.remove(entry.folder.name)
 
     def close(self) -> None:
         self._flush()

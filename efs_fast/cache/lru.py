@@ -30,6 +30,10 @@ class Lru(Generic[T]):
             while self._total > self._limit and len(self._items) > 1:
                 self._total -= self._items.popitem(last=False)[1][1]
 
+    def remove(self, key: Hashable) -> None:
+        with self._lock:
+            self._total -= self._items.pop(key, (None, 0))[1]
+
     def clear(self) -> None:
         with self._lock:
             self._items.clear()

@@ -4,6 +4,7 @@ A piece is named by its first candidate and appears whole, so processes need no 
 """
 
 import os
+import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -52,6 +53,9 @@ class Resume:
                 torch.from_numpy(features), torch.from_numpy(embeddings), decoders.tolist(), engines.tolist()
             )
         self._since = monotonic()
+
+    def discard(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def keep(self, done: Piece, last_chance: bool = False) -> None:
         """`done` holds every candidate so far."""

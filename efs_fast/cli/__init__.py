@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from efs_fast.cli import build, cache, doctor, index, select
+from efs_fast.cli import batch, build, cache, doctor, index, jobs, select, serve
 
 app = typer.Typer(
     help="Pick the frames of a long video that a vision-language model needs for a question.",
@@ -24,6 +24,8 @@ def _options(show: Annotated[bool, typer.Option("--version", help="Print the ver
 
 app.command()(select.select)
 app.command()(index.index)
+app.command()(serve.serve)
+app.command(cls=jobs.Command)(batch.batch)
 app.command()(build.build)
 app.command()(doctor.doctor)
 app.add_typer(cache.app, name="cache")

@@ -1,10 +1,10 @@
 """`efs build`."""
 
-from efs_fast.cli.options import Backend, Json, Quiet, with_backend
+from efs_fast.cli.options import Backend, Json, Quiet, with_flags
 from efs_fast.cli.output import print_json, print_table, reporting
 
 
-@with_backend
+@with_flags
 def build(backend: Backend, as_json: Json = False, quiet: Quiet = False) -> None:
     """Download, export, build and check everything now, so that no later run has to."""
     with reporting() as messages:

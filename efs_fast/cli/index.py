@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 from efs_fast.cache import cache_root
-from efs_fast.cli.options import Backend, Fps, Json, Quiet, with_backend
+from efs_fast.cli.options import Backend, Fps, Json, Quiet, with_flags
 from efs_fast.cli.output import clock, print_json, print_line, reporting
 from efs_fast.cli.save import check_writable
 from efs_fast.errors import EfsError
@@ -14,7 +14,7 @@ from efs_fast.video.container import check_video
 from efs_fast.video.plan import sampling_rate
 
 
-@with_backend
+@with_flags
 def index(
     backend: Backend,
     video: Annotated[str, Argument(help="A video file.")],

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,9 +11,10 @@ from typer import Option
 
 from efs_engines import ENGINES, PRECISIONS
 from efs_fast.config import CACHE_GB, PRESETS, check_flags
+from efs_fast.errors import ArgumentError
 from efs_fast.trace import span
 from efs_fast.video.decoders import DECODERS
-from efs_kernels import KERNELS
+from efs_kernels import KERNELS, Params
 
 if TYPE_CHECKING:
     from efs_fast.selector import Selector
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _MODELS, _CACHE = "Models and back ends", "Cache"
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+K = Annotated[int, Option("-k", "--k", help="How many frames to pick.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 Fps = Annotated[float, Option(help="Candidate frames per second of video.")]
 CacheDir = Annotated[
@@ -58,8 +60,19 @@ class Backend:
     cache_dir: CacheDir = None
     cache_gb: CacheGb = CACHE_GB
 
-    def selector(self, quiet: bool, cache: bool = True) -> "Selector":
-        check_flags(self.preset, self.decoder, self.engine, self.kernels, self.precision)  # before torch
+    def check(self) -> None:
+        """Needs no torch."""
+        check_flags(self.preset, self.decoder, self.engine, self.kernels, self.precision)
+
+    def check_named(self) -> None:
+        self.check()
+        if self.preset == "auto" and None in (self.structure_model, self.relevance_model):
+            raise ArgumentError(
+                "give --preset paper or --preset lite, or both models: auto changes them with the hardware"
+            )
+
+    def selector(self, quiet: bool, **options: Any) -> "Selector":
+        self.check()
         from huggingface_hub.utils import disable_progress_bars
 
         with span("importing torch"):
@@ -67,19 +80,36 @@ class Backend:
 
         if quiet:
             disable_progress_bars()
-        return Selector(**vars(self), cache=cache, progress=not quiet)
+        return Selector(**vars(self), **options, progress=not quiet)
 
 
-def with_backend(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer one flag for each field of `Backend`, in place of the command's `backend` parameter."""
+def _method(text: str) -> Any:
+    return Option(help=text, rich_help_panel="Method")
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The keyword arguments of `VideoIndex.select`, as flags."""
+
+    events: Annotated[int, _method("The most events to cut the video into (M).")] = Params.events
+    alpha: Annotated[float, _method("Spread of the similarity thresholds, in deviations.")] = Params.alpha
+    delta: Annotated[float, _method("Step by which the threshold relaxes.")] = Params.delta
+    window: Annotated[int, _method("Width of the similarity window, odd (l).")] = Params.window
+
+
+def with_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer a flag for each field of a parameter that is a dataclass, after the command's own."""
+    declared = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {p.name: p.annotation for p in declared if is_dataclass(p.annotation)}
 
     @wraps(command)
     def run(**arguments: Any) -> None:
-        backend = Backend(**{field.name: arguments.pop(field.name) for field in fields(Backend)})
-        command(backend=backend, **arguments)
+        for name, group in groups.items():
+            arguments[name] = group(**{field.name: arguments.pop(field.name) for field in fields(group)})
+        command(**arguments)
 
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "backend"]
-    parameters = [*own, *inspect.signature(Backend).parameters.values()]
+    parameters = [p for p in declared if p.name not in groups]
+    parameters += [p for group in groups.values() for p in inspect.signature(group).parameters.values()]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in parameters}
     return run

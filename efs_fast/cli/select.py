@@ -2,12 +2,12 @@
 
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from efs_fast import trace
-from efs_fast.cli.options import Backend, Fps, Json, Quiet, with_backend
+from efs_fast.cli.options import Backend, Fps, Json, K, Quiet, Tuning, with_flags
 from efs_fast.cli.output import clock, print_json, print_line, print_table, reporting
 from efs_fast.cli.save import check_folder, save_frames
 from efs_fast.query import check_query
@@ -19,16 +19,13 @@ if TYPE_CHECKING:
     from efs_fast.selection import Selection
 
 
-def _method(text: str) -> Any:
-    return Option(help=text, rich_help_panel="Method")
-
-
-@with_backend
+@with_flags
 def select(
+    tuning: Tuning,
     backend: Backend,
     video: Annotated[str, Argument(help="A video file.")],
     question: Annotated[str, Argument(help="What the frames should answer.")],
-    k: Annotated[int, Option("-k", "--k", help="How many frames to pick.")] = Params.k,
+    k: K = Params.k,
     as_json: Json = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Also save the frames there, as PNG.")] = None,
     fps: Fps = 1.0,
@@ -36,24 +33,21 @@ def select(
         Path | None, Option(metavar="FILE", help="Also write a trace of the stages, for Perfetto.")
     ] = None,
     quiet: Quiet = False,
-    events: Annotated[int, _method("The most events to cut the video into (M).")] = Params.events,
-    alpha: Annotated[float, _method("Spread of the similarity thresholds, in deviations.")] = Params.alpha,
-    delta: Annotated[float, _method("Step by which the threshold relaxes.")] = Params.delta,
-    window: Annotated[int, _method("Width of the similarity window, odd (l).")] = Params.window,
     cache: Annotated[bool, Option(help="Read and write the index on disk.", rich_help_panel="Cache")] = True,
 ) -> None:
     """Pick the k frames of a video that a question needs."""
     with reporting() as messages:
         # All that is quick to refuse comes before the models.
-        check_query(question, k, events, alpha, delta, window)
+        check_query(question, k, **vars(tuning))
         sampling_rate(fps)
         check_video(Path(video))
         if out is not None:
             check_folder(out)
-        with trace.profile(profile) if profile else nullcontext(), backend.selector(quiet, cache) as selector:
-            selection = selector.select(
-                video, question, k, events=events, alpha=alpha, delta=delta, window=window, fps=fps
-            )
+        with (
+            trace.profile(profile) if profile else nullcontext(),
+            backend.selector(quiet, cache=cache) as selector,
+        ):
+            selection = selector.select(video, question, k, fps=fps, **vars(tuning))
             messages.warn(selection.warnings)
             if out is not None:
                 save_frames(selection, out)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Protocol
 
-from efs_fast.errors import BackendError, VideoError, first_line
+from efs_fast.errors import BackendError, DecoderError, VideoError, first_line
 from efs_fast.video.job import Decoded, Job
 
 
@@ -69,5 +69,5 @@ class Decoders:
                     raise
                 problem = f"decoder {name} cannot decode this video: {first_line(error)}"
                 if name == names[-1]:
-                    raise BackendError(f"{problem}; use decoder auto or cpu") from error
+                    raise DecoderError(f"{problem}; use decoder auto or cpu") from error
                 job.warnings.append(f"{problem}; the next decoder took over")

@@ -1,25 +1,23 @@
 """The command's flags and files."""
 
 import json
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from efs_bench import INSTALL_BENCH
 from efs_bench.table6 import LENGTHS
-from efs_fast.cli.options import Backend, Json, with_backend
+from efs_fast.cli.options import Backend, Json, with_flags
 from efs_fast.cli.output import print_json, reporting
-from efs_fast.errors import ArgumentError, BackendError, EfsError, reraise
+from efs_fast.errors import ArgumentError, EfsError, require, reraise
 from efs_fast.video.container import check_video
 
 _COMPARABLE = ("decoder", "engine", "kernels", "precision", "batch-size")
 _FILES = ("table6.json", "table6.png")
 
 
-@with_backend
+@with_flags
 def table6(
     backend: Backend,
     videos: Annotated[
@@ -64,8 +62,7 @@ def table6(
             raise ArgumentError("--random-weights makes the paper's models; name no others")
         for video in videos or []:
             check_video(video)
-        if missing := [name for name in ("decord", "torchvision", "matplotlib") if not find_spec(name)]:
-            raise BackendError(f"table6 needs {', '.join(missing)}; {INSTALL_BENCH}")
+        require("bench", "table6", "decord", "torchvision", "matplotlib")
         if out:
             out.mkdir(parents=True, exist_ok=True)
             if taken := [name for name in _FILES if (out / name).exists()]:

@@ -27,7 +27,7 @@ class Ours:
         self._selector._indexes.close()
         IndexStore(self._root).prune(0)
         digests.forget_digests(self._root, keep=0)
-        digests._digest.cache_clear()
+        digests._recent.clear()
 
         written, began = self._selector._indexes.writing.seconds, perf_counter()
         self._selection = selection = self._selector.select(video, QUESTIONS[0], self._k)

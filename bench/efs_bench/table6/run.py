@@ -11,6 +11,7 @@ import torch
 
 from efs_bench import machine
 from efs_bench.footage import make_videos
+from efs_bench.measure import with_own_indexes
 from efs_bench.table6 import LENGTHS
 from efs_bench.table6.worker import Worker
 from efs_fast.cache import cache_root, engine_cache
@@ -147,11 +148,8 @@ def _start(
     name: str, backend: Backend, cache: Path, k: int, free_gpu_bytes: Callable[[], int]
 ) -> tuple[Worker, float | None]:
     """Also returns how long building took, if engines had to be built."""
-    # The user's engines are used and added to, and the user's indexes are left alone.
     engines = engine_cache(cache_root(backend.cache_dir))
-    engines.root.mkdir(exist_ok=True)
-    engine_cache(cache_root(cache)).root.symlink_to(engines.root)
-    arguments = name, free_gpu_bytes, f"{_HERE}.ours:Ours", vars(backend) | {"cache_dir": cache}, k
+    arguments = name, free_gpu_bytes, f"{_HERE}.ours:Ours", vars(with_own_indexes(backend, cache)), k
     _say(f"Loading {name}")
     before = engines.builds()
     worker = Worker(*arguments)

@@ -1,0 +1,34 @@
+"""`efs batch`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from efs_fast.cli.jobs import Job, raise_failures
+from efs_fast.cli.options import Backend, K, Tuning, with_flags
+from efs_fast.cli.output import print_line, reporting
+from efs_fast.jobs.runner import Worker
+from efs_kernels import Params
+
+
+@with_flags
+def batch(
+    job: Job,
+    tuning: Tuning,
+    backend: Backend,
+    manifest: Annotated[Path, Argument(help="CSV, JSON, JSON Lines or Parquet, with video and question.")],
+    out: Annotated[Path, Option(metavar="FILE", help="JSON Lines. If it exists, the job goes on from it.")],
+    k: K = Params.k,
+) -> None:
+    """Pick frames for many videos and questions."""
+    with reporting():
+        rows = job.rows(manifest)
+        with job.finished(rows, [{"k": k, **vars(tuning)}], out, backend, Worker) as (results, earlier):
+            failed = sum("error" in result for result in results.read())
+            warned = sum(bool(result.get("warnings")) for result in results.read())
+            print_line(
+                f"{out}: {len(rows)} rows, of which {len(rows) - failed} done ({earlier} by an earlier run,"
+                f" {warned} with warnings) and {failed} failed"
+            )
+            raise_failures(results.read(), out)

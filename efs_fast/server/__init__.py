@@ -1,0 +1,36 @@
+"""`efs serve`: one warm `Selector` behind HTTP. This file needs none of the server's libraries."""
+
+from dataclasses import dataclass
+from ipaddress import ip_address
+from pathlib import Path
+
+from efs_fast.errors import EfsError
+
+
+@dataclass(frozen=True)
+class Settings:
+    host: str
+    port: int
+    api_key: str | None
+    video_root: Path | None
+    upload_dir: Path
+    fps: float
+    max_upload_bytes: float
+    all_uploads_bytes: float
+    queue: int
+    drain_seconds: float
+
+
+class Refusal(EfsError):
+    """An answer with this HTTP status."""
+
+    def __init__(self, status: int, cause: str) -> None:
+        super().__init__(cause)
+        self.status = status
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,98 @@
+"""The server's life: listen, warm up, serve, drain."""
+
+import asyncio
+import json
+import logging
+import os
+import signal
+import socket
+from collections.abc import Callable
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+import uvicorn
+
+from efs_fast.errors import EfsError
+from efs_fast.selector import Selector
+from efs_fast.server import Settings
+from efs_fast.server.routes import make_app
+from efs_fast.server.service import Service
+
+logger = logging.getLogger(__name__)
+
+_LAST_BATCH_SECONDS = 20  # for indexing to stop, and its callers to be told
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
+        trace = {"traceback": self.formatException(record.exc_info)} if record.exc_info else {}
+        return json.dumps(line | getattr(record, "fields", {}) | trace)
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, service: Service, make_selector: Callable[[], Selector]) -> None:
+        patience = round(service.settings.drain_seconds) + _LAST_BATCH_SECONDS
+        options = {"log_config": None, "access_log": False, "server_header": False, "ws": "none"}
+        super().__init__(uvicorn.Config(make_app(service), timeout_graceful_shutdown=patience, **options))  # type: ignore[arg-type]
+        self._service, self._make_selector = service, make_selector
+        self.failure: Exception | None = None
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._background = asyncio.create_task(self._work())
+
+    async def _work(self) -> None:
+        try:
+            self._service.selector = selector = await asyncio.to_thread(self._make_selector)
+            await asyncio.to_thread(selector.warm_up)
+            self._service.ready = True
+            logger.info("ready", extra={"fields": asdict(selector.config)})
+            await self._service.index_uploads()
+        except Exception as error:
+            self.failure, self.should_exit = error, True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        service = self._service
+        logger.info("draining")
+        self._background.cancel()
+        asyncio.get_running_loop().call_later(
+            service.settings.drain_seconds, setattr, service, "stopping", True
+        )
+        await super().shutdown(sockets)
+        service.stopping = True
+        if not (service.ready or self.failure):
+            logger.info("stopped")
+            os._exit(0)  # a build cannot be interrupted, takes minutes, and loses nothing by a kill
+
+
+def serve(settings: Settings, make_selector: Callable[[], Selector]) -> None:
+    service = Service(settings)
+    try:
+        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        listener = socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        raise EfsError(f"cannot listen on {settings.host} port {settings.port}: {error.strerror}") from error
+    # asyncio sets this only on sockets that it made. Without it each answer waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines())
+    logging.basicConfig(handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    logging.getLogger("efs_fast").handlers.clear()
+    logging.getLogger("efs_fast").setLevel(logging.INFO)
+
+    server = _Server(service, make_selector)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)  # or uvicorn, once drained, would die of the signal
+    host, port = listener.getsockname()[:2]
+    logger.info(
+        "listening", extra={"fields": {"url": f"http://{f'[{host}]' if ':' in host else host}:{port}"}}
+    )
+    server.run([listener])
+    if server.failure:
+        raise server.failure
+    service.close()
+    logger.info("stopped")

@@ -1,0 +1,55 @@
+"""Bounds on waiting work. All of this runs on the event loop, so none of it needs a lock."""
+
+import asyncio
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeVar
+
+from efs_fast.server import Refusal
+
+T = TypeVar("T")
+
+
+class Places:
+    """`with` takes one, or refuses."""
+
+    def __init__(self, name: str, count: int) -> None:
+        self.name, self.taken, self._count = name, 0, count
+
+    def take(self) -> None:
+        if self.taken >= self._count:
+            raise Refusal(429, f"the {self.name} queue is full")
+        self.taken += 1
+
+    def leave(self, *_: object) -> None:
+        self.taken -= 1
+
+    __enter__, __exit__ = take, leave
+
+
+class Queue(Places):
+    """Threads that take work in order of arrival. Callers that give the same key share one run."""
+
+    def __init__(self, name: str, count: int, threads: int) -> None:
+        super().__init__(name, count)
+        self._pool = ThreadPoolExecutor(threads, f"efs-{name}")
+        self._runs: dict[Hashable, asyncio.Future[Any]] = {}
+
+    def has(self, key: Hashable) -> bool:
+        return key in self._runs
+
+    async def run(self, work: Callable[[], T], key: Hashable = None) -> T:
+        key = key or object()
+        if key not in self._runs:
+            self.take()
+            self._runs[key] = asyncio.wrap_future(self._pool.submit(work))
+            self._runs[key].add_done_callback(partial(self._finished, key))
+        return await asyncio.shield(self._runs[key])  # others may still want it
+
+    def _finished(self, key: Hashable, _: object) -> None:
+        del self._runs[key]
+        self.leave()
+
+    def close(self) -> None:
+        self._pool.shutdown()

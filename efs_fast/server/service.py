@@ -1,0 +1,216 @@
+"""The way from a request to its answer. Each kind of work has its own queue, so none waits for another."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path, PurePath
+from time import perf_counter
+from typing import Any
+
+from efs_fast.errors import ArgumentError, EfsError, VideoError
+from efs_fast.images import jpegs, shown_size
+from efs_fast.index import VideoIndex
+from efs_fast.query import check_query
+from efs_fast.selection import Selection
+from efs_fast.selector import Selector
+from efs_fast.server import Refusal, Settings
+from efs_fast.server.metrics import Metrics
+from efs_fast.server.queues import Places, Queue
+from efs_fast.server.schemas import SelectRequest, Upload
+from efs_fast.server.uploads import ID, Uploads
+from efs_fast.video.container import check_video
+from efs_fast.video.plan import sampling_rate
+
+logger = logging.getLogger(__name__)
+
+_ANSWER_PIXELS = 1 << 28  # of all images in one answer: 64 frames at 1440p, about 100 MB as base64
+_ARRIVING_UPLOADS = 8
+
+
+class Service:
+    """Its coroutines run on the event loop, and its plain methods in the queues' threads."""
+
+    selector: Selector
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.uploads = settings, Uploads(settings)
+        self.ready = self.stopping = False
+        self._questions = Queue("question", settings.queue, threads=2)
+        self._lookups = Queue("lookup", settings.queue, threads=4)
+        self._indexing = Queue("indexing", settings.queue, threads=1)
+        self._images = Queue("image", settings.queue, threads=2)
+        self._waiting = Places("waiting", 4 * settings.queue)  # requests, which may share one indexing
+        self._arriving = Places("upload", _ARRIVING_UPLOADS)
+        self._queues = self._questions, self._lookups, self._indexing, self._images
+        self.metrics = Metrics([*self._queues, self._waiting, self._arriving])
+        self._backlog: asyncio.Queue[str] = asyncio.Queue()
+        self._progress: dict[tuple[Path, float], tuple[int, int]] = {}
+
+    def check_ready(self) -> None:
+        if self.stopping or not self.ready:
+            raise Refusal(503, "the server is stopping" if self.stopping else "the server is warming up")
+
+    async def select(self, request: SelectRequest) -> dict[str, Any]:
+        self.check_ready()
+        fps = self.settings.fps if request.fps is None else request.fps
+        with _refusing(None, request.video):
+            check_query(**request.query())
+            sampling_rate(fps)
+        path, found = self._path(request.video), "memory"
+        with _refusing(path, request.video):
+            selection = await self._questions.run(partial(self._answer_if_resident, path, fps, request))
+            if selection is None:
+                with self._waiting:
+                    index = await self._index(path, fps)
+                found = "disk" if index.cached else "nowhere"
+                # It has waited for this, and is not refused now.
+                selection = await asyncio.to_thread(self._answer, index, request)
+            self.metrics.lookups.labels(found).inc()
+            answer = selection.to_dict() | {"video": request.video}
+            if request.images:
+                await self._images.run(partial(self._add_images, answer, selection, request.max_side))
+        return answer
+
+    def _path(self, name: str) -> Path:
+        if ID.fullmatch(name):
+            return self.uploads.path(name)
+        if (root := self.settings.video_root) is None:
+            raise Refusal(403, "this server has no --video-root; upload the video, and give its id")
+        try:
+            # Out through a link and back in would tell what exists outside, so `..` is never followed.
+            inside = ".." not in PurePath(name).parts and (root / name).is_relative_to(root)
+            path = Path(os.path.realpath(root / name)) if inside else None
+            if path is None or not path.is_relative_to(root):
+                raise Refusal(403, f"{name} is outside the video root")
+            if path.is_file():
+                return path
+        except (OSError, ValueError):
+            pass
+        raise Refusal(404, f"there is no file {name} under the video root")
+
+    def _answer_if_resident(self, path: Path, fps: float, request: SelectRequest) -> Selection | None:
+        index = self.selector.find(path, fps, resident_only=True)
+        return None if index is None else self._answer(index, request)
+
+    def _answer(self, index: VideoIndex, request: SelectRequest) -> Selection:
+        if request.images:
+            width, height = shown_size(index.signals.timeline.geometry, request.max_side)
+            if width * height * min(request.k, index.candidates) > _ANSWER_PIXELS:
+                raise ArgumentError(f"the images would exceed {_ANSWER_PIXELS:,} pixels; lower k or max_side")
+        selection = index.select(**request.query())
+        self.metrics.observe("question", selection.timings)
+        timings = {name: round(value + index.timings[name], 6) for name, value in selection.timings.items()}
+        return replace(selection, cached=index.cached, timings=timings)
+
+    def _add_images(self, answer: dict[str, Any], selection: Selection, max_side: int | None) -> None:
+        began = perf_counter()
+        for frame, jpeg in zip(answer["frames"], jpegs(selection, max_side), strict=True):
+            frame["jpeg"] = jpeg
+        answer["timings"]["images"] = round(perf_counter() - began, 6)
+        self.metrics.observe("images", {"total": answer["timings"]["images"]})
+
+    async def _index(self, path: Path, fps: float) -> VideoIndex:
+        key = path, fps
+        if not self._indexing.has(key) and (index := await self._lookups.run(partial(self._find, *key), key)):
+            return index
+        return await self._indexing.run(partial(self._make, *key), key)
+
+    def _find(self, path: Path, fps: float) -> VideoIndex | None:
+        check_video(path)  # a bad video is not hashed, and does not queue behind a good one
+        return self.selector.find(path, fps)
+
+    def _make(self, path: Path, fps: float) -> VideoIndex:
+        def on_progress(done: int, count: int) -> None:
+            self._progress[path, fps] = done, count
+            if not path.exists():
+                raise VideoError(f"{path} was deleted")
+            if self.stopping:
+                raise CancelledError
+
+        try:
+            self.check_ready()
+            index = self.selector.index(path, fps, on_progress=on_progress)
+        except CancelledError:
+            raise Refusal(503, "the server is stopping") from None
+        finally:
+            self._progress.pop((path, fps), None)
+        if not path.exists():  # deleted just too late to stop it
+            self.selector.forget(path)
+        if not index.cached:
+            self.metrics.observe("indexing", index.timings)
+            logger.info("indexed", extra={"fields": {"candidates": index.candidates, **index.timings}})
+        return index
+
+    async def upload(self, chunks: AsyncIterator[bytes], declared_bytes: int) -> Upload:
+        if self._backlog.qsize() + self._arriving.taken >= self.settings.queue:
+            raise Refusal(429, "too many uploads wait to be indexed")
+        with self._arriving:
+            upload = await self.uploads.receive(chunks, declared_bytes)
+        self._backlog.put_nowait(upload.id)
+        return upload
+
+    def with_progress(self, upload: Upload) -> Upload:
+        key = self.settings.upload_dir / upload.id, self.settings.fps
+        if upload.state == "queued" and (progress := self._progress.get(key)):
+            upload.state, (upload.done, upload.candidates) = "indexing", progress
+        return upload
+
+    def delete(self, name: str) -> None:
+        self.check_ready()
+        self.selector.forget(self.uploads.delete(name))
+
+    async def index_uploads(self) -> None:
+        """One at a time, so that requests for other new videos get their turns in between."""
+        for upload in await asyncio.to_thread(self.uploads.all):
+            if upload.state == "queued":
+                self._backlog.put_nowait(upload.id)
+        while not self.stopping:
+            name = await self._backlog.get()
+            try:
+                await self._index_upload(name)
+            except Refusal as refusal:
+                if refusal.status == 429:
+                    self._backlog.put_nowait(name)
+                    await asyncio.sleep(1)
+            except Exception:  # it has no note, so the next start tries again
+                logger.exception("the indexing of %s failed", name)
+
+    async def _index_upload(self, name: str) -> None:
+        upload, path = self.uploads.read(name), self.uploads.path(name)
+        if upload.state != "queued":
+            return
+        try:
+            index = await self._index(path, self.settings.fps)
+            upload.state, upload.warnings = "ready", index.warnings
+            upload.done = upload.candidates = index.candidates
+            upload.duration_seconds = index.duration_seconds
+            self._progress[path, self.settings.fps] = upload.done, upload.done
+            await asyncio.to_thread(index.wait_until_saved)  # ready must still hold after a kill
+        except Refusal:
+            raise
+        except EfsError as error:
+            upload.state, upload.error = "failed", str(error).replace(str(path), name)
+        try:
+            await asyncio.to_thread(self.uploads.note, upload)
+        finally:
+            self._progress.pop((path, self.settings.fps), None)
+
+    def close(self) -> None:
+        self.stopping = True
+        for queue in self._queues:
+            queue.close()
+        self.selector.close()
+
+
+@contextmanager
+def _refusing(path: Path | None, name: str) -> Iterator[None]:
+    """Gives errors their status, and the caller's name for the video in place of the server's."""
+    try:
+        yield
+    except (ArgumentError, VideoError) as error:
+        raise Refusal(422, str(error).replace(str(path), name) if path else str(error)) from error

@@ -1,0 +1,134 @@
+"""Uploaded videos on disk. `ID` is the video, and `ID.json` says how its indexing ended."""
+
+import asyncio
+import errno
+import os
+import re
+import secrets
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from efs_fast.errors import EfsError, VideoError
+from efs_fast.server import Refusal, Settings
+from efs_fast.server.schemas import Upload
+from efs_fast.video.container import check_video
+
+ID = re.compile(r"upload-[0-9a-f]{32}")
+_PARTIAL = re.compile(rf"{ID.pattern}\.partial")
+_ABANDONED_SECONDS = 600  # far longer than a client may stay silent, as a replica may share the folder
+
+
+class Uploads:
+    """Touches only files with names that it could have made."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._folder, self._settings = settings.upload_dir, settings
+        self._stored_bytes = self._arriving_bytes = 0
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise EfsError(f"cannot keep uploads in {self._folder}: {error.strerror}") from error
+
+    def path(self, name: str) -> Path:
+        if not (ID.fullmatch(name) and (self._folder / name).is_file()):
+            raise Refusal(404, "there is no upload with this id")
+        return self._folder / name
+
+    def read(self, name: str) -> Upload:
+        path = self.path(name)
+        with suppress(OSError, ValueError):  # without a sound note it is indexed again
+            return Upload.model_validate_json(path.with_suffix(".json").read_bytes())
+        try:
+            return Upload(id=name, size_bytes=path.stat().st_size, state="queued")
+        except FileNotFoundError:
+            raise Refusal(404, "the upload was deleted") from None
+
+    def all(self) -> list[Upload]:
+        """The oldest first."""
+        found = []
+        for path, _ in sorted(self._files(ID), key=lambda file: file[1].st_mtime_ns):
+            with suppress(Refusal):
+                found.append(self.read(path.name))
+        return found
+
+    def note(self, upload: Upload) -> None:
+        note = self._folder / f"{upload.id}.json"
+        note.write_text(upload.model_dump_json())
+        if not (self._folder / upload.id).exists():  # deleted meanwhile
+            note.unlink(missing_ok=True)
+
+    def delete(self, name: str) -> Path:
+        path = self.path(name)
+        path.unlink(missing_ok=True)
+        path.with_suffix(".json").unlink(missing_ok=True)
+        self._sync()
+        return path
+
+    async def receive(self, chunks: AsyncIterator[bytes], declared_bytes: int) -> Upload:
+        """Returns once the video would survive a power cut."""
+        name, size = f"upload-{secrets.token_hex(16)}", 0
+        partial = self._folder / f"{name}.partial"
+        self._stored_bytes = await asyncio.to_thread(self._tidy)
+        self._check_room(declared_bytes, declared_bytes)
+        try:
+            with _full_disk(), partial.open("xb") as file:
+                partial.chmod(0o600)
+                async for chunk in chunks:
+                    self._check_room(size + len(chunk), len(chunk))
+                    size, self._arriving_bytes = size + len(chunk), self._arriving_bytes + len(chunk)
+                    await asyncio.to_thread(file.write, chunk)
+                await asyncio.to_thread(file.flush)
+                await asyncio.to_thread(os.fsync, file.fileno())
+            await asyncio.to_thread(self._commit, partial)
+            self._stored_bytes += size
+        finally:
+            self._arriving_bytes -= size
+            partial.unlink(missing_ok=True)
+        return Upload(id=name, size_bytes=size, state="queued")
+
+    def _commit(self, partial: Path) -> None:
+        try:
+            check_video(partial)
+        except VideoError as error:
+            raise Refusal(422, str(error).replace(str(partial), "the upload")) from error
+        partial.rename(partial.with_suffix(""))
+        self._sync()
+
+    def _check_room(self, size: int, new: int) -> None:
+        one, every = self._settings.max_upload_bytes, self._settings.all_uploads_bytes
+        if size > one:
+            raise Refusal(413, f"an upload may have at most {one:,.0f} bytes")
+        if self._stored_bytes + self._arriving_bytes + new > every:
+            raise Refusal(413, f"all uploads together may have at most {every:,.0f} bytes; delete some")
+
+    def _tidy(self) -> int:
+        """Removes what killed servers were receiving. Returns the size of the uploads."""
+        for path, found in self._files(_PARTIAL):
+            if time.time() - found.st_mtime > _ABANDONED_SECONDS:
+                path.unlink(missing_ok=True)
+        return sum(found.st_size for _, found in self._files(ID))
+
+    def _files(self, name: re.Pattern[str]) -> Iterator[tuple[Path, os.stat_result]]:
+        for path in self._folder.iterdir():
+            with suppress(FileNotFoundError):
+                if name.fullmatch(path.name):
+                    yield path, path.stat()
+
+    def _sync(self) -> None:
+        folder = os.open(self._folder, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+@contextmanager
+def _full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise Refusal(507, f"the upload cannot be stored: {error.strerror}") from error
+        raise

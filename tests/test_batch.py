@@ -1,0 +1,158 @@
+"""`efs batch`, in this process and on a real local Ray."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from filelock import FileLock
+from typer.testing import CliRunner
+
+import videos
+from efs_fast import BackendError
+from efs_fast.cli import app
+from efs_fast.jobs.on_ray import share_out
+from efs_fast.jobs.runner import Worker
+from efs_fast.pipeline import Pipeline
+
+
+@pytest.fixture
+def job(tiny, tmp_path):
+    """Nine rows: three videos and a broken one in turn, twice, and a row with no question."""
+    for n in range(3):
+        videos.write(tmp_path / f"{n}.mp4", 120, rate=10, seed=n)
+    (tmp_path / "3.mp4").write_bytes(b"no video")
+    rows = [f"{n % 4}.mp4,question {n // 4}" for n in range(8)]
+    (tmp_path / "m.csv").write_text("\n".join(["video,question", *rows, "0.mp4,"]))
+    models = ["--structure-model", tiny["dinov2"], "--relevance-model", tiny["siglip"]]
+    flags = [*models, "--device", "cpu", "--engine", "torch", "-k", 4, "--out", tmp_path / "out.jsonl"]
+    return ["batch", str(tmp_path / "m.csv"), *map(str, flags)]
+
+
+def efs(*arguments, status=1):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def lines(path):
+    """Without what differs from run to run."""
+    return [json.loads(line) | {"timings": 0, "cached": 0} for line in path.read_text().splitlines()]
+
+
+@pytest.fixture
+def counted(monkeypatch):
+    def count(owner, name):
+        real, calls = getattr(owner, name), []
+        monkeypatch.setattr(owner, name, lambda self, *args: calls.append(args[0]) or real(self, *args))
+        return calls
+
+    return count
+
+
+def test_each_video_is_indexed_once_and_bad_rows_fail_alone(job, tmp_path, make_selector, counted):
+    indexed = counted(Pipeline, "signals")
+    result = efs(*job, "--cache-gb", 0)
+    assert [path.name for path in indexed] == ["0.mp4", "1.mp4", "2.mp4", "3.mp4"]
+    assert "9 rows, of which 6 done" in result.stdout and "3 failed" in result.stdout
+    found, selector = lines(tmp_path / "out.jsonl"), make_selector()
+    assert [(line["row"], "error" in line) for line in found] == [(n, n in (5, 9, 10)) for n in range(2, 11)]
+    assert "not a readable video" in found[3]["error"] and "no question" in found[8]["error"]
+    for line in (line for line in found if "error" not in line):
+        expected = selector.select(tmp_path / line["video"], line["question"], 4).to_dict()
+        assert line["frames"] == expected["frames"] and line.keys() > expected.keys()
+
+
+def test_a_job_cut_short_at_any_byte_goes_on(job, tmp_path, counted):
+    out = tmp_path / "out.jsonl"
+    efs(*job)
+    whole, expected, asked = out.read_bytes(), lines(out), counted(Worker, "result")
+    second = whole.index(b"\n") + 1
+    for size, kept in [(0, 0), (5, 0), (second - 1, 1), (second, 1), (second + 200, 1), (len(whole), 6)]:
+        out.write_bytes(whole[:size])
+        asked.clear()
+        assert f"({kept} by an earlier run" in efs(*job).stdout
+        assert lines(out) == expected and len(asked) == 7 - kept
+
+
+def test_a_mended_manifest_keeps_the_finished_rows(job, tmp_path, counted):
+    efs(*job)
+    rows = [f"{n % 3}.mp4,question {n // 3}" for n in (5, 4, 3, 2, 1, 0, 0)]
+    (tmp_path / "m.csv").write_text("\n".join(["video,question", *rows]))
+    asked = counted(Worker, "result")
+    efs(*job, status=0)
+    found = [(line["row"], f"{line['video']},{line['question']}") for line in lines(tmp_path / "out.jsonl")]
+    assert found == list(enumerate(rows, 2)) and len(asked) == 1
+
+
+def test_other_results_and_other_files_are_never_overwritten(job, tmp_path):
+    out = tmp_path / "out.jsonl"
+    efs(*job)
+    before = out.read_bytes()
+    assert "other rows or settings" in efs(*job, "-k", 5).stderr
+    with FileLock(tmp_path / ".out.jsonl.efs-lock"):
+        assert "another job" in efs(*job).stderr
+    assert out.read_bytes() == before
+    for text in ["notes", '{"video": "mine"}', '{"error": "mine"}\n', "[1]\n"]:
+        out.write_text(text)
+        assert "is not a result" in efs(*job).stderr and out.read_text() == text
+    assert "give --preset" in efs(*job[:2], "--out", out, status=2).stderr
+
+
+def test_an_error_of_the_models_stops_the_job(job, tmp_path):
+    assert "cannot load model" in efs(*job, "--relevance-model", tmp_path).stderr
+    assert len(lines(tmp_path / "out.jsonl")) == 1
+
+
+def test_ray_gets_an_actor_for_each_gpu_or_machine():
+    cpus, gpus = {"CPU": 4}, {"CPU": 30, "GPU": 4}
+    assert share_out([cpus, gpus, gpus], None, "auto", 100) == (8, 1, 7)
+    assert share_out([gpus], 9, "cuda", 100) == (4, 1, 7) and share_out([gpus], None, "auto", 2) == (2, 1, 7)
+    assert share_out([cpus, gpus], None, "cpu", 100) == (2, 0, 4)
+    assert share_out([cpus], 2, "auto", 100) == (2, 0, 2) and share_out([cpus], 6, "auto", 100) == (
+        6,
+        0,
+        0.66,
+    )
+    with pytest.raises(BackendError, match="no machine with a GPU"):
+        share_out([cpus], None, "cuda", 100)
+
+
+def readers(processes, video):
+    found = []
+    for process in processes:
+        with suppress(psutil.Error):
+            found += [process] * any(Path(file.path) == video for file in process.open_files())
+    return found
+
+
+@pytest.mark.needs("ray")
+def test_ray_equals_the_serial_job_though_a_worker_is_killed(job, tmp_path):
+    long = videos.write(tmp_path / "1.mp4", 1500, rate=1, options={"preset": "ultrafast"})
+    command = [sys.executable, "-m", "efs_fast", job[0], "--ray", *job[1:], "--workers", "2"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as driver:
+        try:
+            while not (busy := readers(family := psutil.Process(driver.pid).children(recursive=True), long)):
+                assert driver.poll() is None, driver.stdout.read()
+                time.sleep(0.05)
+            os.kill(busy[0].pid, signal.SIGKILL)
+            commands, addresses = [], set()
+            for process in [psutil.Process(driver.pid), *family]:
+                with suppress(psutil.Error):
+                    commands.append(" ".join(process.cmdline()))
+                    ends = [end for c in process.net_connections() for end in (c.laddr, c.raddr) if end]
+                    addresses |= {end.ip.removeprefix("::ffff:") for end in ends}
+            output = driver.communicate(timeout=400)[0]
+        finally:
+            driver.kill()
+    assert addresses and addresses <= {"127.0.0.1", "::1"}
+    assert not any("dashboard/dashboard.py" in command for command in commands)
+    assert driver.returncode == 1 and "6 done" in output, output
+    efs(*job, "--out", tmp_path / "serial.jsonl", "--cache-dir", tmp_path / "fresh")
+    assert lines(tmp_path / "out.jsonl") == lines(tmp_path / "serial.jsonl")

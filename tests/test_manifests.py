@@ -1,0 +1,148 @@
+import json
+
+import pytest
+
+from efs_fast import EfsError
+from efs_fast.jobs.manifest import read_manifest
+
+ROWS = [("a.mp4", "What, then; is it?"), ("sub/b é.mp4", 'Who says "猫"?')]
+OBJECTS = [{"Video": video, "Question": question} for video, question in ROWS]
+PLAIN = 'video,question\na.mp4,"What, then; is it?"\nsub/b é.mp4,"Who says ""猫""?"\n'
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="m.json", with_options=True):
+        text = content if isinstance(content, str) else json.dumps(content)
+        (tmp_path / name).write_bytes(text.encode())
+        return read_manifest(tmp_path / name, None, with_options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("m.csv", PLAIN),
+        ("m.CSV", "\ufeff" + PLAIN.replace("\n", "\r\n")),
+        ("m.csv", PLAIN.replace("\n", "\r")),
+        ("m.csv", "My questions,,\n\n" + PLAIN.replace("\n", ",\n,,\n\n")),
+        ("m.csv", 'sep=;\n VIDEO ; Question\na.mp4; "What, then; is it?"\nsub/b é.mp4;Who says "猫"?'),
+        (
+            "m.tsv",
+            'Question\tnote\tVideo path\nWhat, then; is it?\t\ta.mp4\nWho says "猫"?\tx\tsub/b é.mp4\n',
+        ),
+        ("m.json", "\ufeff" + json.dumps(OBJECTS, indent=1)),
+        ("m.jsonl", "\r\n\r\n".join(json.dumps(row, ensure_ascii=False) for row in OBJECTS)),
+        ("m.json", "\n".join(map(json.dumps, OBJECTS))),
+    ],
+)
+def test_manifests_as_people_save_them(read, name, text, tmp_path):
+    rows = read(text, name)
+    assert [(row.video, row.query, row.problem) for row in rows] == [(*row, None) for row in ROWS]
+    assert rows[1].path == tmp_path / "sub/b é.mp4"
+
+
+def test_a_bad_row_is_kept_with_its_number_and_problem(read):
+    rows = read("video,question\na.mp4,What, then?\n\n,q\nb.mp4,\nc.mp4,fine\n", "m.csv")
+    assert [row.number for row in rows] == [2, 4, 5, 6] and rows[3].problem is None
+    for row, cause in zip(rows, ["more cells", "no video", "no question"], strict=False):
+        assert cause in row.problem
+    rows = read('{"video": "a", "question": "q", "options": "x or y"}\n\n7\n', "m.jsonl")
+    assert "must be a list" in rows[0].problem and "row 3 " in rows[1].problem
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("m.csv", "file,text\na,b\n", "no header"),
+        ("m.csv", "video,question\n", "no rows"),
+        ("m.csv", "video,question,Question\na,b,c\n", "two columns named question"),
+        ("m.csv", 'video,question\na,fine\nb,"open\nc,swallowed\n', "line 3"),
+        ("m.jsonl", '{"video": "a", "question": "q"}\n{"video": \n', "line 3"),
+        ("m.json", "[]", "no rows"),
+    ],
+)
+def test_a_file_that_cannot_be_trusted_is_refused(read, name, text, cause):
+    with pytest.raises(EfsError, match=cause):
+        read(text, name)
+
+
+def test_other_encodings_are_refused(tmp_path):
+    (tmp_path / "m.csv").write_text(PLAIN, encoding="utf-16")
+    with pytest.raises(EfsError, match="save it as CSV UTF-8"):
+        read_manifest(tmp_path / "m.csv", None, True)
+
+
+# The columns are the benchmarks'; the questions are made up.
+VIDEO_MME = {
+    "video_id": "001",
+    "duration": "short",
+    "videoID": "x.Y_z",
+    "question_id": "001-1",
+    "task_type": "Counting Problem",
+    "question": "Which pet?",
+    "options": ["A. A cat.", "B. A dog."],
+    "answer": "B",
+}
+LVB = {
+    "id": "v_0",
+    "video_id": "v",
+    "video_path": "v.mp4",
+    "question": "Which pet?",
+    "candidates": ["A cat.", "A dog."],
+    "correct_choice": 0,
+    "duration": 480.5,
+    "duration_group": 600,
+    "question_category": "S2E",
+}
+MLVU = {
+    "question_id": "Q1",
+    "video_name": "n.mp4",
+    "duration": 480.5,
+    "question": "Which pet?\n(A) A cat.\n(B) A dog.\n",
+    "candidates": ["A cat.", "A dog."],
+    "answer": "B",
+    "task_type": "needle",
+}
+MLVU_ORIGINAL = {
+    "video": "n.mp4",
+    "duration": 480.5,
+    "question": "Which pet?",
+    "candidates": ["A cat.", "A dog."],
+    "answer": "A dog.",
+    "question_type": "findNeedle",
+}
+
+
+@pytest.mark.parametrize(
+    ("record", "file", "options", "rest"),
+    [
+        (VIDEO_MME, "data/x.Y_z.mp4", " A. A cat. B. A dog.", ("001-1", 1, "Counting Problem", "short")),
+        (LVB, "videos/v.mp4", " A cat. A dog.", ("v_0", 0, "S2E", "600")),
+        (MLVU, "n.mp4", "\n(A) A cat.\n(B) A dog.", ("Q1", 1, "needle", None)),
+        (MLVU_ORIGINAL, "video/2_needle/n.mp4", " A cat. A dog.", (None, "A dog.", "findNeedle", None)),
+    ],
+)
+@pytest.mark.parametrize("ending", ["json", pytest.param("parquet", marks=pytest.mark.needs("pyarrow"))])
+def test_the_benchmarks_files(record, file, options, rest, ending, tmp_path):
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).touch()
+    manifest = tmp_path / "elsewhere" / f"2_needle.{ending}"
+    manifest.parent.mkdir()
+    if ending == "json":
+        manifest.write_text(json.dumps([record]))
+    else:
+        from pyarrow import Table, parquet
+
+        parquet.write_table(Table.from_pylist([record]), manifest)
+    (row,), (bare,) = (read_manifest(manifest, tmp_path, switch) for switch in (True, False))
+    assert (row.path, row.query, bare.query) == (tmp_path / file, f"Which pet?{options}", "Which pet?")
+    assert (row.question, row.options) == ("Which pet?", ["A cat.", "A dog."])
+    assert (row.id, row.answer, row.task, row.duration) == rest
+
+
+def test_options_in_a_spreadsheet(read):
+    rows = read('video,question,A,B,C,options\nv,q,x,y,,\nv,q,x,,z,\nv,q,,,,"[""x"", 2]"\nv,q,,,,', "m.csv")
+    assert [row.options for row in rows] == [["x", "y"], [], ["x", "2"], []]
+    assert [row.problem for row in rows] == [None, "row 3 cannot be used: its option B is empty", None, None]
