@@ -25,6 +25,10 @@ class BackendError(EfsError):
     """A device or engine that cannot run here, or that failed its self-check."""
 
 
+class RefusedError(ModelError):
+    """A request that the answering model cannot take, though it may take others."""
+
+
 class DecoderError(BackendError, VideoError):
     """A video that the named decoder cannot do."""
 

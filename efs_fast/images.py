@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from efs_fast.errors import ArgumentError
-from efs_fast.video.picture import Geometry
 
 if TYPE_CHECKING:
     from efs_fast.selection import Selection
@@ -16,12 +15,7 @@ if TYPE_CHECKING:
 _HELD_PIXELS = 1 << 25  # at full size, at a time: 16 frames of 1080p
 
 
-def shown_size(geometry: Geometry, max_side: int | None) -> tuple[int, int]:
-    size = max(1, round(geometry.width * geometry.pixel_aspect)), geometry.height
-    return _fitted(size[::-1] if geometry.transpose else size, max_side)
-
-
-def _fitted(size: tuple[int, int], max_side: int | None) -> tuple[int, int]:
+def fitted(size: tuple[int, int], max_side: int | None) -> tuple[int, int]:
     scale = min(1, (max_side or max(size)) / max(size))
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
@@ -29,12 +23,12 @@ def _fitted(size: tuple[int, int], max_side: int | None) -> tuple[int, int]:
 def shrunk(selection: "Selection", max_side: int | None) -> Iterator[Image.Image]:
     if not (max_side is None or (isinstance(max_side, int) and max_side >= 1)):
         raise ArgumentError(f"max_side must be a whole number, at least 1; got {max_side!r}")
-    width, height = shown_size(selection._timeline.geometry, None)
+    width, height = selection._candidates.timeline.geometry.shown_size
     count, frames = max(1, _HELD_PIXELS // (width * height)), selection.frames
     for start in range(0, len(frames), count):
         for pixels in selection._fetch([frame.frame_index for frame in frames[start : start + count]]):
             image = Image.fromarray(pixels)
-            yield image.resize(_fitted(image.size, max_side), Image.Resampling.BICUBIC)
+            yield image.resize(fitted(image.size, max_side), Image.Resampling.BICUBIC)
 
 
 def jpegs(selection: "Selection", max_side: int | None) -> Iterator[str]:

@@ -3,15 +3,20 @@
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
+from efs_fast.cache.lru import Lru
+from efs_fast.methods import Recipe
 from efs_fast.pipeline import Pipeline
 from efs_fast.query import check_query
-from efs_fast.selection import Event, SelectedFrame, Selection
+from efs_fast.selection import Candidates, Event, SelectedFrame, Selection
 from efs_fast.signals import Signals
 from efs_fast.timing import Timings
+from efs_fast.video.fetch import VideoFile, fetch_frames
 from efs_fast.video.picture import Pixels
+from efs_fast.video.scene_cuts import scene_starts
 from efs_kernels import Params
 
 
@@ -27,7 +32,8 @@ class VideoIndex:
     warnings: list[str]
     signals: Signals
     _pipeline: Pipeline
-    _fetch: Callable[[list[int]], list[Pixels]]
+    _file: VideoFile
+    _recent_frames: Lru[Pixels]
     _saved: Callable[[], bool]
 
     @property
@@ -60,18 +66,32 @@ class VideoIndex:
         alpha: float = Params.alpha,
         delta: float = Params.delta,
         window: int = Params.window,
+        method: str = "efs",
+        **steps: Any,
     ) -> Selection:
         """The min(k, candidates) frames for `question`. Decodes nothing and runs no vision model."""
-        params = check_query(question, k, events, alpha, delta, window)
-        return self._answer(question, params, Timings(), cached=True)
+        tuning = {"events": events, "alpha": alpha, "delta": delta, "window": window, "method": method}
+        return self._answer(question, check_query(question, k, **tuning, **steps), Timings(), cached=True)
 
-    def _answer(self, question: str, params: Params, timings: Timings, cached: bool) -> Selection:
-        picks, relevance = self._pipeline.pick(self.signals, question, params, timings)
-        source, seconds, starts = self.signals.frames, self.signals.timeline.seconds, picks.event_starts
-        frames = [
-            SelectedFrame(seconds(source[i]), source[i], i, bisect_right(starts, i) - 1, role, score)
-            for i, role, score in zip(picks.indices, picks.roles, relevance, strict=True)
-        ]
+    def _answer(self, question: str, recipe: Recipe, timings: Timings, cached: bool) -> Selection:
+        signals, starts = self.signals, [0]
+        source, seconds = signals.frames, signals.timeline.seconds
+        candidates = Candidates(signals.timeline, source)
+        if recipe.method == "uniform":
+            frames = candidates.uniform(recipe.k)
+        else:
+            detect = partial(scene_starts, self._file, signals.timeline, source)
+            picks, relevance = self._pipeline.pick(signals, question, recipe, timings, detect)
+            candidates, starts = (
+                Candidates(signals.timeline, source, signals.features, relevance),
+                picks.event_starts,
+            )
+            frames = [
+                SelectedFrame(seconds(source[i]), source[i], i, bisect_right(starts, i) - 1, role, score)
+                for i, role, score in zip(
+                    picks.indices, picks.roles, relevance[picks.indices].tolist(), strict=True
+                )
+            ]
         edges = [0.0, *(seconds(source[i]) for i in starts[1:]), self.duration_seconds]
         return Selection(
             video=self.video,
@@ -82,9 +102,9 @@ class VideoIndex:
             events=[Event(start, end) for start, end in pairwise(edges)],
             config=self._pipeline.config_for(self.signals),
             fps=self.fps,
-            parameters=params,
+            parameters=recipe,
             timings=timings.to_dict(),
             warnings=list(dict.fromkeys(self.warnings + self._pipeline.warnings)),
-            _fetch=self._fetch,
-            _timeline=self.signals.timeline,
+            _fetch=partial(fetch_frames, self._file, signals.timeline, self._recent_frames),
+            _candidates=candidates,
         )

@@ -6,7 +6,7 @@ Each arrow is a bounded queue, so memory does not grow with the video, apart fro
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -28,6 +28,7 @@ from efs_fast.config import Config
 from efs_fast.errors import BackendError, ModelError, VideoError, first_line, reraise
 from efs_fast.indexing import Growing
 from efs_fast.limits import check_limit
+from efs_fast.methods import Recipe, pick
 from efs_fast.models import relevance_model, structure_model
 from efs_fast.progress import OnProgress, step
 from efs_fast.right_of_way import RightOfWay
@@ -193,14 +194,19 @@ class Pipeline:
             return scores
 
     def pick(
-        self, signals: Signals, question: str, params: Params, timings: Timings
-    ) -> tuple[Picks, list[float]]:
-        """The picks, and their relevance as users see it."""
+        self,
+        signals: Signals,
+        question: str,
+        recipe: Recipe,
+        timings: Timings,
+        detect: Callable[[str], list[int]],
+    ) -> tuple[Picks, Tensor]:
+        """The picks, and every candidate's relevance as users see it."""
         with timings.start_up:
             self.load_head()
         with self._right_of_way.question():
             with timings.semantic_signal:
                 scores = self.scores(signals, question)
             with timings.selection, self._working(), reraise(KernelError, ModelError):
-                picks = self._kernels.select(signals.features, scores, params)
-                return picks, self.relevance.shown(scores[picks.indices]).tolist()
+                shown = self.relevance.shown(scores)
+                return pick(recipe, self._kernels, signals.features, scores, shown, detect), shown.cpu()

@@ -4,10 +4,11 @@ from typing import Any
 
 from efs_fast.errors import ArgumentError, BackendError, check_choice, reraise
 from efs_fast.limits import check_limit
+from efs_fast.methods import Recipe, pick
 from efs_kernels import KERNELS, KernelError, Params, choose_kernels, load_kernels
 
 
-def check_query(question: str, k: int, events: int, alpha: float, delta: float, window: int) -> Params:
+def check_query(question: str, k: int, **tuning: Any) -> Recipe:
     if not isinstance(question, str):
         raise ArgumentError(f"the question must be text; got {type(question).__name__}")
     if not question.strip():
@@ -23,7 +24,7 @@ def check_query(question: str, k: int, events: int, alpha: float, delta: float, 
     except UnicodeEncodeError:
         raise ArgumentError("the question is not valid Unicode text") from None
     with reraise(KernelError, ArgumentError):
-        params = Params(k, events, alpha, delta, window)
+        params = Recipe(k, **tuning)
     check_limit("EFS_MAX_K", params.k, f"k is {params.k:,}", ArgumentError)
     return params
 
@@ -38,17 +39,16 @@ def select_from_signals(
     window: int = Params.window,
     kernels: str = "auto",
     method: str = "efs",
+    **steps: Any,
 ) -> list[int]:
-    """The min(k, N) candidates that EFS picks, ascending.
+    """The min(k, N) candidates that the method picks, ascending.
 
-    `features` is N x D, at any scale; `relevance` holds N scores, of which only the order counts. Either
-    may be an array or a tensor. `auto` kernels work where the features are.
+    `features` is N x D, at any scale; `relevance` holds N scores, of which EFS uses only the order.
+    Either may be an array or a tensor. `auto` kernels work where the features are.
     """
-    if method != "efs":
-        raise ArgumentError(f"method must be efs; got {method!r}")
     check_choice("kernels", kernels, KERNELS)
     with reraise(KernelError, BackendError):
         name = choose_kernels(kernels, str(features.device) if getattr(features, "is_cuda", False) else "cpu")
     with reraise(KernelError, ArgumentError):
-        backend = load_kernels(name)
-        return backend.select(features, relevance, Params(k, events, alpha, delta, window)).indices
+        recipe = Recipe(k, events, alpha, delta, window, method, **steps)
+        return pick(recipe, load_kernels(name), features, relevance, relevance).indices

@@ -9,13 +9,12 @@ from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from threading import Lock
-from typing import Self
+from typing import Any, Self
 
 from efs_fast.cache import cache_root
 from efs_fast.cache.digests import recent_digest
 from efs_fast.cache.index_format import FORMAT_VERSION
 from efs_fast.cache.indexes import Indexes
-from efs_fast.cache.lru import Lru
 from efs_fast.config import CACHE_GB, RESIDENT_GB, Config, check_flags, choose_models, gigabytes
 from efs_fast.devices import choose_device
 from efs_fast.errors import ArgumentError, VideoError
@@ -27,9 +26,9 @@ from efs_fast.query import check_query
 from efs_fast.selection import Selection
 from efs_fast.signals import Signals
 from efs_fast.timing import Timings
+from efs_fast.uniform import UniformSelector
 from efs_fast.video import cpu_decoder
-from efs_fast.video.fetch import VideoFile, fetch_frames
-from efs_fast.video.picture import Pixels
+from efs_fast.video.fetch import VideoFile
 from efs_fast.video.plan import sampling_rate
 from efs_kernels import Params
 
@@ -39,7 +38,6 @@ StrPath = str | os.PathLike[str]
 
 # Raise this when a change to sampling, decoding or resizing changes any video's signals.
 _SIGNALS_VERSION = 3
-_FRAME_CACHE_BYTES = 256 << 20
 _TOOK_LITE = "preset auto took lite because this runs on a CPU; the paper's models are in preset paper"
 
 
@@ -86,7 +84,8 @@ class Selector:
         asked = Config(name, device, decoder, engine, kernels, precision, *models)
         self._pipeline = Pipeline(asked, self._root, batch_size, progress)
         self._indexes = Indexes(self._root, self._pipeline.device, disk_bytes, resident_bytes)
-        self._recent_frames: Lru[Pixels] = Lru(_FRAME_CACHE_BYTES)
+        self._uniform = UniformSelector(self._root)
+        self._recent_frames = self._uniform.recent_frames
         self._indexing = Lock()
 
     @property
@@ -105,11 +104,16 @@ class Selector:
         delta: float = Params.delta,
         window: int = Params.window,
         fps: float = 1.0,
+        method: str = "efs",
+        **steps: Any,
     ) -> Selection:
         """The k frames of `video` for `question`. Indexes the video first, unless that has been done."""
-        params, timings = check_query(question, k, events, alpha, delta, window), Timings()
+        tuning = {"events": events, "alpha": alpha, "delta": delta, "window": window, "method": method}
+        if method == "uniform":
+            return self._uniform.select(video, question, k, fps=fps, **tuning, **steps)
+        recipe, timings = check_query(question, k, **tuning, **steps), Timings()
         index = self._index(video, fps, timings)
-        return index._answer(question, params, timings, index.cached)
+        return index._answer(question, recipe, timings, index.cached)
 
     def index(self, video: StrPath, fps: float = 1.0, *, on_progress: OnProgress | None = None) -> VideoIndex:
         """Does all that needs no question, or finds it done. `on_progress` may raise to stop it."""
@@ -190,7 +194,8 @@ class Selector:
             warnings=self._warnings + signals.warnings,
             signals=signals,
             _pipeline=self._pipeline,
-            _fetch=partial(fetch_frames, file, signals.timeline, self._recent_frames),
+            _file=file,
+            _recent_frames=self._recent_frames,
             _saved=partial(self._indexes.wait_until_saved, key),
         )
 

@@ -103,7 +103,7 @@ def tiny(tmp_path_factory):
     """A folder for each tiny model, by name."""
     return {
         name: getattr(checkpoints, name)(tmp_path_factory.mktemp(name))
-        for name in ("dinov2", "siglip", "blip2")
+        for name in ("dinov2", "siglip", "blip2", "clip")
     }
 
 

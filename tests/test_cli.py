@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import videos
 from efs_fast.cli import app
-from efs_fast.cli.output import clock
+from efs_fast.clock import clock
 
 
 @pytest.fixture

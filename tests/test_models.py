@@ -39,6 +39,13 @@ def test_every_engine_agrees_with_transformers(backend, precision, relevance, ma
     assert found.same_picks >= 0.95
 
 
+def test_clip_agrees_as_either_model(backend, make_selector, tiny, example):
+    selector = make_selector(structure_model=tiny["clip"], relevance_model=tiny["clip"], **backend)
+    found = measure_agreement(selector, example, QUESTIONS, 8)
+    assert_agrees(found, selector.config.precision)
+    assert found.score_error <= {"fp32": 0.002, "fp16": 0.01}[selector.config.precision]
+
+
 def test_the_self_check_covers_the_vit_and_the_q_former_together(make_selector, tiny, replace_run):
     pipeline = make_selector(relevance_model=tiny["blip2"], precision="fp16")._pipeline
     replace_run(pipeline.relevance.vision, lambda run, pixels: run(pixels).roll(1, 0))
@@ -61,7 +68,7 @@ def assert_sees_its_input(scores):
     assert (scores[0] - scores[1]).abs().max() > 0.05, "questions"
 
 
-@pytest.mark.parametrize("name", ["siglip", "blip2"])
+@pytest.mark.parametrize("name", ["siglip", "blip2", "clip"])
 def test_the_tiny_models_see_their_input(name, tiny, example):
     images = [Image.fromarray(frame.pixels) for frame in sample_frames(example, 0.3)]
     embeddings, scores = getattr(stock, name)(tiny[name], images, QUESTIONS)

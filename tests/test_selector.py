@@ -27,7 +27,16 @@ def test_the_result_has_the_documented_shape(make_selector, video):
     result = json.loads(json.dumps(make_selector().select(video, "a cat", k=np.int64(5), events=3).to_dict()))
     assert (result["video"], result["question"]) == (str(video), "a cat")
     assert (result["candidates"], result["cached"], result["warnings"]) == (12, False, [])
-    assert result["parameters"] == {"fps": 1, "k": 5, "events": 3, "alpha": 0.5, "delta": 0.05, "window": 3}
+    steps = {"method": "efs", "partition": "minima", "anchor": "relevance", "threshold": None, "seed": 0}
+    assert result["parameters"] == {
+        "fps": 1,
+        "k": 5,
+        "events": 3,
+        "alpha": 0.5,
+        "delta": 0.05,
+        "window": 3,
+        **steps,
+    }
     assert result["config"].items() >= {"preset": "custom", "device": "cpu", "decoder": "cpu"}.items()
     assert result["config"].items() >= {"engine": "torch", "kernels": "numba", "precision": "fp32"}.items()
     stages = ["video_reading", "vision_signal", "semantic_signal", "selection", "start_up", "total"]

@@ -26,7 +26,9 @@ def measure_agreement(
 ) -> Agreement:
     index, pipeline = selector.index(video, fps), selector._pipeline
     images = [Image.fromarray(frame.pixels) for frame in sample_frames(video, fps)]
-    features = stock.dinov2(pipeline.structure.checkpoint.folder, images)
+    features = stock.STRUCTURE[pipeline.structure.checkpoint.model_type](
+        pipeline.structure.checkpoint.folder, images
+    )
     checkpoint = pipeline.relevance.checkpoint
     embeddings, scores = stock.RELEVANCE[checkpoint.model_type](checkpoint.folder, images, questions)
 

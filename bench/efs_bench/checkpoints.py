@@ -21,7 +21,7 @@ def _randomised(build: Any, config: Any, seed: int) -> Any:
     with torch.no_grad():
         for name, weight in model.named_parameters():
             weight.normal_(generator=generator)
-            if weight.ndim == 1:
+            if weight.ndim <= 1:
                 weight.mul_(0.1).add_(name.endswith(("weight", "lambda1")))
             elif name.endswith("weight") and not name.endswith(("_embedding.weight", "_embeddings.weight")):
                 weight.mul_(weight[0].numel() ** -0.5)
@@ -51,6 +51,23 @@ def siglip(folder: Path, seed: int = 0) -> Path:
     config = tf.SiglipConfig(text_config=text, vision_config=TINY | {"image_size": 48, "patch_size": 16})
     _randomised(tf.SiglipModel, config, seed).save_pretrained(folder)
     tf.SiglipImageProcessorPil(size={"height": 48, "width": 48}, resample=2).save_pretrained(folder)
+    return folder
+
+
+def clip(folder: Path, seed: int = 0) -> Path:
+    start, end = "<|startoftext|>", "<|endoftext|>"
+    tokens = [*LETTERS, *(f"{letter}</w>" for letter in LETTERS), start, end]
+    tf.CLIPTokenizer(vocab={token: n for n, token in enumerate(tokens)}, merges=[]).save_pretrained(folder)
+    text = TINY | {
+        "vocab_size": len(tokens),
+        "bos_token_id": len(tokens) - 2,
+        "eos_token_id": len(tokens) - 1,
+    }
+    vision = TINY | {"image_size": 48, "patch_size": 16}
+    config = tf.CLIPConfig(text_config=text, vision_config=vision, projection_dim=24)
+    _randomised(tf.CLIPModel, config, seed).save_pretrained(folder)
+    size, crop = {"shortest_edge": 48}, {"height": 48, "width": 48}
+    tf.CLIPImageProcessorPil(size=size, crop_size=crop).save_pretrained(folder)
     return folder
 
 

@@ -7,9 +7,11 @@ from typing import Annotated, Literal
 
 import typer
 
+from efs_bench.quality.command import quality
 from efs_bench.table6.command import table6
 from efs_fast.cli.options import Backend, Fps, Json, with_flags
-from efs_fast.cli.output import clock, print_json, print_line, print_table, reporting
+from efs_fast.cli.output import print_json, print_line, print_table, reporting
+from efs_fast.clock import clock
 from efs_fast.errors import EfsError, require, reraise
 from efs_fast.video.container import check_video
 from efs_fast.video.plan import sampling_rate
@@ -21,6 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(table6)
+app.command()(quality)
 
 Rounds = Annotated[int, typer.Option(min=1, help="Repeats, of which the median is shown.")]
 K = Annotated[int, typer.Option("-k", min=1, help="How many frames to pick.")]

@@ -40,37 +40,43 @@ def make_montage(
         numbers = count()
         for clip in cycle(clips):
             for (n, image), number in zip(
-                enumerate(islice(_retimed(clip), clip_seconds * RATE)), numbers, strict=False
+                enumerate(islice(retimed(clip), clip_seconds * RATE)), numbers, strict=False
             ):
                 if n == 0:
                     starts.append((number / RATE, clip))
                 yield av.VideoFrame.from_image(image)
 
     with out.open("xb") as file:
-        _encode(islice(frames(), seconds * RATE), file, codec)
+        encode(islice(frames(), seconds * RATE), file, codec)
     return starts
 
 
-def _encode(frames: Iterable[av.VideoFrame], file: BinaryIO, codec: str) -> None:
+def encode(
+    frames: Iterable[av.VideoFrame],
+    file: BinaryIO,
+    codec: str,
+    size: tuple[int, int] = SIZE,
+    rate: int = RATE,
+) -> None:
     encoder, options = ENCODERS[codec]
     with av.open(file, "w", format="mp4") as container:
-        stream: Any = container.add_stream(encoder, RATE, options)
-        stream.width, stream.height = SIZE
+        stream: Any = container.add_stream(encoder, rate, options)
+        stream.width, stream.height = size
         stream.thread_type = "AUTO"  # by default x264 would cut each picture into a slice for each core
         for n, frame in enumerate(frames):
-            frame.pts, frame.time_base = n, Fraction(1, RATE)
+            frame.pts, frame.time_base = n, Fraction(1, rate)
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
 
 
-def _retimed(clip: Path) -> Iterator[Image.Image]:
-    """The clip's pictures at `RATE`, each repeated for as long as it is on screen."""
+def retimed(clip: Path, size: tuple[int, int] = SIZE, rate: int = RATE) -> Iterator[Image.Image]:
+    """The clip's pictures at `rate`, each repeated for as long as it is on screen."""
     with open_video(clip) as source:
-        shown, step = 0, Fraction(RATE) / (fraction(source.stream.guessed_rate) or RATE)
+        shown, step = 0, Fraction(rate) / (fraction(source.stream.guessed_rate) or rate)
         for n, frame in zip(count(1), source.pictures()):
             if n == 1:
                 convert = Converter(Geometry.of(source.stream, frame))
-            image = ImageOps.pad(Image.fromarray(convert(frame)), SIZE, Image.Resampling.BILINEAR)
+            image = ImageOps.pad(Image.fromarray(convert(frame)), size, Image.Resampling.BILINEAR)
             while shown < n * step:
                 shown += 1
                 yield image
@@ -79,7 +85,7 @@ def _retimed(clip: Path) -> Iterator[Image.Image]:
 def make_videos(seconds: dict[Path, float], codec: str = "h264") -> None:
     """720p30 videos of about these lengths: shots of 2 to 9 s that pan and zoom, with grain and an inset."""
     stretch = io.BytesIO()
-    _encode(islice(_shots(), min(round(max(seconds.values()) * RATE), _STRETCH_FRAMES)), stretch, codec)
+    encode(islice(_shots(), min(round(max(seconds.values()) * RATE), _STRETCH_FRAMES)), stretch, codec)
     for path, length in seconds.items():
         _repeat(stretch.getvalue(), round(length * RATE), path)
 

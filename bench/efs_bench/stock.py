@@ -56,4 +56,14 @@ def blip2(folder: Path, images: list[Image], questions: list[str]) -> tuple[Tens
     return torch.cat([output.image_embeds for output in outputs]), torch.stack(scores)
 
 
-RELEVANCE = {"siglip": siglip, "blip-2": blip2}
+@torch.no_grad()
+def clip(folder: Path, images: list[Image], questions: list[str]) -> tuple[Tensor, Tensor]:
+    model = transformers.CLIPModel.from_pretrained(folder)
+    text = transformers.AutoTokenizer.from_pretrained(folder)(questions, padding=True, return_tensors="pt")
+    outputs = [model(**text, pixel_values=pixels) for pixels in _pixels(folder, images)]
+    embeddings = torch.cat([output.image_embeds for output in outputs])
+    return embeddings, outputs[0].text_embeds @ embeddings.T
+
+
+STRUCTURE = {"dinov2": dinov2, "clip": lambda folder, images: clip(folder, images, ["a"])[0]}
+RELEVANCE = {"siglip": siglip, "blip-2": blip2, "clip": clip}

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from efs_fast.cli import batch, build, cache, doctor, index, jobs, select, serve
+from efs_fast.cli import ask, batch, build, cache, doctor, evaluate, index, jobs, lmms, select, serve
 
 app = typer.Typer(
     help="Pick the frames of a long video that a vision-language model needs for a question.",
@@ -23,9 +23,12 @@ def _options(show: Annotated[bool, typer.Option("--version", help="Print the ver
 
 
 app.command()(select.select)
+app.command()(ask.ask)
 app.command()(index.index)
 app.command()(serve.serve)
 app.command(cls=jobs.Command)(batch.batch)
+app.command("eval", cls=jobs.Command)(evaluate.evaluate)
+app.command(cls=jobs.Command)(lmms.lmms)
 app.command()(build.build)
 app.command()(doctor.doctor)
 app.add_typer(cache.app, name="cache")

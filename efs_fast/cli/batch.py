@@ -15,8 +15,8 @@ from efs_kernels import Params
 @with_flags
 def batch(
     job: Job,
-    tuning: Tuning,
     backend: Backend,
+    tuning: Tuning,
     manifest: Annotated[Path, Argument(help="CSV, JSON, JSON Lines or Parquet, with video and question.")],
     out: Annotated[Path, Option(metavar="FILE", help="JSON Lines. If it exists, the job goes on from it.")],
     k: K = Params.k,

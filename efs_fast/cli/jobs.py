@@ -12,7 +12,6 @@ from typer import Option
 from typer.core import TyperCommand
 
 from efs_fast.cli.options import Backend, Fps, Quiet
-from efs_fast.config import choose_models
 from efs_fast.errors import ArgumentError, EfsError
 from efs_fast.jobs.manifest import Row, read_manifest
 from efs_fast.jobs.on_ray import on_ray
@@ -63,23 +62,28 @@ class Job:
         settings: object = None,
     ) -> Iterator[tuple[Results, int]]:
         """Runs each query on each row. Yields the results, and how many were there before."""
-        backend.check_named()
+        methods = {query["method"] for query in queries}
+        if methods != {"uniform"}:
+            backend.check_named()
         sampling_rate(self.fps)
         for query in queries:
-            check_query("?", **query)
+            check_query("?", **{name: value for name, value in query.items() if name != "part_efs"})
         if self.workers and self.ray is None:
             raise ArgumentError("--workers needs --ray")
-        # Not the back ends that change answers only by rounding: a job may go on on another machine.
-        models = choose_models(backend.preset, backend.structure_model, backend.relevance_model, "cpu")
-        about = [models, backend.precision == "int8", settings]
-        items = make_items(rows, [query | {"fps": self.fps} for query in queries], about)
+        items = make_items(rows, [query | {"fps": self.fps} for query in queries], [backend.models, settings])
         execute: Executor = in_process
         if self.ray is not None:
             execute = partial(on_ray, self.ray, self.workers, backend.device)
         with Results(out, {item.key: item.head for item in items}) as results:
             earlier = sum(results.has(item.key) for item in items)
             with step(not self.quiet, "Questions", len(items) - earlier) as advance:
-                run(items, results, partial(worker, partial(backend.selector, quiet=True)), execute, advance)
+                run(
+                    items,
+                    results,
+                    partial(worker, partial(backend.selector_for, methods, quiet=True)),
+                    execute,
+                    advance,
+                )
             yield results, earlier
 
 

@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from efs_engines import ENGINES, PRECISIONS
-from efs_fast.config import CACHE_GB, PRESETS, check_flags
+from efs_fast.cache import cache_root
+from efs_fast.config import CACHE_GB, PRESETS, check_flags, choose_models
 from efs_fast.errors import ArgumentError
+from efs_fast.methods import ANCHORS, METHODS, PARTITIONS
 from efs_fast.trace import span
 from efs_fast.video.decoders import DECODERS
 from efs_kernels import KERNELS, Params
 
 if TYPE_CHECKING:
     from efs_fast.selector import Selector
+    from efs_fast.uniform import UniformSelector
 
 _MODELS, _CACHE = "Models and back ends", "Cache"
 
@@ -46,8 +49,8 @@ class Backend:
     """`Selector`'s arguments, as flags."""
 
     preset: Annotated[str, _one_of(PRESETS, "Auto is paper on a GPU and lite on a CPU.")] = "auto"
-    structure_model: Annotated[str | None, _model("DINOv2")] = None
-    relevance_model: Annotated[str | None, _model("BLIP2-ITM or SigLIP2")] = None
+    structure_model: Annotated[str | None, _model("DINOv2 or CLIP")] = None
+    relevance_model: Annotated[str | None, _model("BLIP2-ITM, SigLIP2 or CLIP")] = None
     device: Annotated[str, _one_of(["cpu", "cuda", "cuda:N"])] = "auto"
     decoder: Annotated[str, _one_of(DECODERS)] = "auto"
     engine: Annotated[str, _one_of(ENGINES)] = "auto"
@@ -59,6 +62,13 @@ class Backend:
     ] = None
     cache_dir: CacheDir = None
     cache_gb: CacheGb = CACHE_GB
+
+    @property
+    def models(self) -> tuple[object, ...]:
+        """What decides a job's results. The other flags only round, so it may go on on another machine."""
+        self.check()
+        pair = choose_models(self.preset, self.structure_model, self.relevance_model, "cpu")
+        return *pair, self.precision == "int8"
 
     def check(self) -> None:
         """Needs no torch."""
@@ -82,6 +92,20 @@ class Backend:
             disable_progress_bars()
         return Selector(**vars(self), **options, progress=not quiet)
 
+    def selector_for(
+        self, methods: Iterable[str], quiet: bool, **options: Any
+    ) -> "Selector | UniformSelector":
+        from efs_fast.uniform import UniformSelector
+
+        self.check()
+        if set(methods) == {"uniform"}:
+            return UniformSelector(cache_root(self.cache_dir))
+        return self.selector(quiet, **options)
+
+
+def ablation(text: str, **more: Any) -> Any:
+    return Option(help=text, rich_help_panel="Baselines and ablations", **more)
+
 
 def _method(text: str) -> Any:
     return Option(help=text, rich_help_panel="Method")
@@ -95,6 +119,11 @@ class Tuning:
     alpha: Annotated[float, _method("Spread of the similarity thresholds, in deviations.")] = Params.alpha
     delta: Annotated[float, _method("Step by which the threshold relaxes.")] = Params.delta
     window: Annotated[int, _method("Width of the similarity window, odd (l).")] = Params.window
+    method: Annotated[str, ablation(f"{', '.join(METHODS)}.", metavar="NAME")] = "efs"
+    partition: Annotated[str, ablation(f"{', '.join(PARTITIONS)}.", metavar="NAME")] = "minima"
+    anchor: Annotated[str, ablation(f"{', '.join(ANCHORS)}.", metavar="NAME")] = "relevance"
+    threshold: Annotated[float | None, ablation("Refine at this fixed threshold, not adaptively.")] = None
+    seed: Annotated[int, ablation("For the random and clustered steps.")] = 0
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -21,11 +21,6 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
-def clock(seconds: float) -> str:
-    minutes, hundredths = divmod(round(seconds * 100), 6000)
-    return f"{minutes // 60}:{minutes % 60:02}:{hundredths / 100:05.2f}"
-
-
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2), flush=True)
 

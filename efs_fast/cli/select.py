@@ -1,6 +1,7 @@
 """`efs select`."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,9 +9,11 @@ from typer import Argument, Option
 
 from efs_fast import trace
 from efs_fast.cli.options import Backend, Fps, Json, K, Quiet, Tuning, with_flags
-from efs_fast.cli.output import clock, print_json, print_line, print_table, reporting
+from efs_fast.cli.output import print_json, print_line, print_table, reporting
 from efs_fast.cli.save import check_folder, save_frames
+from efs_fast.clock import clock
 from efs_fast.query import check_query
+from efs_fast.report import check_report
 from efs_fast.video.container import check_video
 from efs_fast.video.plan import sampling_rate
 from efs_kernels import Params
@@ -18,40 +21,65 @@ from efs_kernels import Params
 if TYPE_CHECKING:
     from efs_fast.selection import Selection
 
+Video = Annotated[str, Argument(help="A video file.")]
+
+
+@dataclass(frozen=True)
+class Everyday:
+    """The flags that `efs select` and `efs ask` share."""
+
+    k: K = Params.k
+    as_json: Json = False
+    out: Annotated[Path | None, Option(metavar="DIR", help="Also save the frames there, as PNG.")] = None
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Also write a page that shows why these frames.")
+    ] = None
+    fps: Fps = 1.0
+    profile: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a trace of the stages, for Perfetto.")
+    ] = None
+    quiet: Quiet = False
+    cache: Annotated[bool, Option(help="Read and write the index on disk.", rich_help_panel="Cache")] = True
+
+    def check(self, video: str, question: str, tuning: Tuning) -> None:
+        """All that is quick to refuse, before the models."""
+        check_query(question, self.k, **vars(tuning))
+        sampling_rate(self.fps)
+        check_video(Path(video))
+        if self.out is not None:
+            check_folder(self.out)
+        if self.report is not None:
+            check_report(self.report)
+
+    def tracing(self) -> AbstractContextManager[None]:
+        return trace.profile(self.profile) if self.profile else nullcontext()
+
+    def save(self, selection: "Selection", answer: str | None = None) -> None:
+        if self.out is not None:
+            save_frames(selection, self.out)
+        if self.report is not None:
+            selection.save_report(self.report, answer)
+
 
 @with_flags
 def select(
-    tuning: Tuning,
+    flags: Everyday,
     backend: Backend,
-    video: Annotated[str, Argument(help="A video file.")],
+    tuning: Tuning,
+    video: Video,
     question: Annotated[str, Argument(help="What the frames should answer.")],
-    k: K = Params.k,
-    as_json: Json = False,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Also save the frames there, as PNG.")] = None,
-    fps: Fps = 1.0,
-    profile: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write a trace of the stages, for Perfetto.")
-    ] = None,
-    quiet: Quiet = False,
-    cache: Annotated[bool, Option(help="Read and write the index on disk.", rich_help_panel="Cache")] = True,
 ) -> None:
     """Pick the k frames of a video that a question needs."""
     with reporting() as messages:
-        # All that is quick to refuse comes before the models.
-        check_query(question, k, **vars(tuning))
-        sampling_rate(fps)
-        check_video(Path(video))
-        if out is not None:
-            check_folder(out)
+        flags.check(video, question, tuning)
         with (
-            trace.profile(profile) if profile else nullcontext(),
-            backend.selector(quiet, cache=cache) as selector,
+            flags.tracing(),
+            backend.selector_for([tuning.method], flags.quiet, cache=flags.cache) as selector,
         ):
-            selection = selector.select(video, question, k, fps=fps, **vars(tuning))
+            selection = selector.select(video, question, flags.k, fps=flags.fps, **vars(tuning))
             messages.warn(selection.warnings)
-            if out is not None:
-                save_frames(selection, out)
-            if as_json:
+            flags.save(selection)
+            if flags.as_json:
                 print_json(selection.to_dict())
             else:
                 _print_selection(selection)
@@ -59,21 +87,23 @@ def select(
 
 def _print_selection(selection: "Selection") -> None:
     spans = [f"{clock(event.start_seconds)} to {clock(event.end_seconds)}" for event in selection.events]
+    scores = ["" if f.relevance is None else f"{f.relevance:.3f}" for f in selection.frames]
     print_table(
         ["time", "frame", "relevance", "role", "event", "event span"],
         [
-            (clock(f.seconds), f.frame_index, f"{f.relevance:.3f}", f.role, f.event, spans[f.event])
-            for f in selection.frames
+            (clock(f.seconds), f.frame_index, score, f.role, f.event, spans[f.event])
+            for f, score in zip(selection.frames, scores, strict=True)
         ],
         left=["role", "event span"],
     )
     config, timings = selection.config, selection.timings
-    source = "from the cached index" if selection.cached else "with indexing"
+    count = f"{len(selection.frames)} of {selection.candidates} candidates in {timings['total']:.2f} s"
     print_line("")
-    print_line(
-        f"{len(selection.frames)} of {selection.candidates} candidates in {timings['total']:.2f} s {source},"
-        f" after {timings['start_up']:.1f} s of loading"
-    )
+    if selection.parameters.method == "uniform":
+        print_line(f"{count}, with no model")
+        return
+    source = "from the cached index" if selection.cached else "with indexing"
+    print_line(f"{count} {source}, after {timings['start_up']:.1f} s of loading")
     print_line(
         f"{config.preset} models on {config.device}: {config.engine} engine in {config.precision},"
         f" {config.decoder} decoder, {config.kernels} kernels"

@@ -9,12 +9,16 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from efs_fast.errors import ArgumentError, EfsError, VideoError, first_line
+from efs_fast.errors import ArgumentError, EfsError, RefusedError, VideoError, first_line
 from efs_fast.jobs.manifest import Row
 from efs_fast.jobs.results import Result, Results
 
 if TYPE_CHECKING:
+    from efs_fast.selection import Selection
     from efs_fast.selector import Selector
+    from efs_fast.uniform import UniformSelector
+
+MakeSelector = Callable[[], "Selector | UniformSelector"]
 
 
 @dataclass(frozen=True)
@@ -35,14 +39,17 @@ Outcomes = Generator[tuple[str, Result], None, None]
 
 
 class Worker:
-    def __init__(self, make_selector: Callable[[], "Selector"]) -> None:
+    def __init__(self, make_selector: MakeSelector) -> None:
         self.selector = make_selector()
 
     def warm_up(self) -> None:
         self.selector.warm_up()
 
+    def select(self, row: Row, query: dict[str, Any]) -> "Selection":
+        return self.selector.select(row.path, row.query, **query)
+
     def result(self, item: Item) -> Result:
-        return self.selector.select(item.row.path, item.row.query, **item.query).to_dict()
+        return self.select(item.row, item.query).to_dict()
 
     def outcomes(self, items: list[Item]) -> Outcomes:
         """For one video's items. An error that would fail every other video too is raised."""
@@ -52,7 +59,7 @@ class Worker:
                 result = unreadable or self.result(item)
             except VideoError as error:
                 result = unreadable = {"error": str(error)}
-            except ArgumentError as error:
+            except (ArgumentError, RefusedError) as error:
                 result = {"error": str(error)}
             except EfsError:
                 raise
@@ -69,7 +76,7 @@ def make_items(rows: list[Row], queries: list[dict[str, Any]], settings: object)
     items, seen = [], Counter[str]()
     for row in rows:
         for query in queries:
-            about = [str(row.path), row.id, row.question, row.query, row.options, query, settings]
+            about = [str(row.path), row.id, row.question, row.query, row.options, row.answer, query, settings]
             seen[text := json.dumps(about, sort_keys=True)] += 1
             items.append(Item(hashlib.sha256(f"{text}{seen[text]}".encode()).hexdigest()[:24], row, query))
     return items

@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from functools import cached_property
 
+import torch
 from torch import Tensor, nn
 
-from efs_engines.graph import Axis, Graph
+from efs_engines.graph import Axis, Graph, Probes
 from efs_engines.runner import Runner
 from efs_engines.runtime import Runtime
 from efs_fast.models.checkpoint import Checkpoint
@@ -59,3 +60,29 @@ class RelevanceModel(VisionModel):
     def shown(self, scores: Tensor) -> Tensor:
         """The scores as users see them."""
         return scores
+
+
+class TwoTowerModel(RelevanceModel):
+    """Relevance is the cosine of the frame's and the question's embeddings."""
+
+    @abstractmethod
+    def _text(self) -> nn.Module:
+        """From rows of `_length` token ids to unit embeddings."""
+
+    def _head_graph(self) -> Graph:
+        def probes() -> Probes:
+            questions = ["where is the cat?", "a woman in an orange space suit, beside a flag", "coffee"]
+            ids = torch.stack([self.tokens(question)[0] for question in questions])
+            return [(ids[:2],), (ids[2:],)]
+
+        return Graph(
+            f"{self.title} text", self.checkpoint.key, self._text, {"ids": Axis("batch", 1, 8)}, probes
+        )
+
+    @cached_property
+    def _length(self) -> int:
+        return int(self.checkpoint.load("AutoConfig").text_config.max_position_embeddings)
+
+    def score(self, embeddings: Tensor, pieces: list[Tensor]) -> Tensor:
+        text = self.head(torch.stack(pieces))
+        return embeddings @ text.mean(0).to(embeddings.device)

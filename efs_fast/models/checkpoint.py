@@ -33,7 +33,7 @@ class Checkpoint:
 
     def load(self, loader: str, **options: Any) -> Any:
         """Calls `from_pretrained` on the transformers class of that name."""
-        with LOADING, _explained(f"cannot load model {self.name}"), _quiet_transformers() as transformers:
+        with LOADING, explained(f"cannot load model {self.name}"), quiet_transformers() as transformers:
             loaded = getattr(transformers, loader).from_pretrained(
                 self.folder, local_files_only=True, trust_remote_code=False, **options
             )
@@ -63,10 +63,10 @@ def find_checkpoint(
         folder = _downloaded(name, reads_text)
     if folder is None:
         hint = "; check the name and your access, give a folder in its place, or take another preset"
-        with _explained(f"cannot download model {name}", hint):
+        with explained(f"cannot download model {name}", hint):
             _model_type(name, Path(hf_hub_download(name, "config.json")), model_types)  # before the gigabytes
             folder = Path(snapshot_download(name, allow_patterns=_FILES, ignore_patterns="*/*"))
-    with _explained(f"cannot load model {name}"):
+    with explained(f"cannot load model {name}"):
         model_type = _model_type(name, folder / "config.json", model_types)
         if not _has_weights(folder):
             raise ModelError(f"model {name} has no complete set of safetensors weights")
@@ -106,7 +106,7 @@ def _model_type(name: str, config: Path, model_types: Collection[str]) -> str:
 
 
 @contextmanager
-def _explained(what: str, hint: str = "") -> Iterator[None]:
+def explained(what: str, hint: str = "") -> Iterator[None]:
     """The Hub client, transformers and safetensors each raise many types, with many lines."""
     try:
         yield
@@ -119,7 +119,7 @@ def _explained(what: str, hint: str = "") -> Iterator[None]:
 
 
 @contextmanager
-def _quiet_transformers() -> Iterator[Any]:
+def quiet_transformers() -> Iterator[Any]:
     """Loading one tower of a checkpoint lists every weight of the other as unexpected."""
     import transformers
 

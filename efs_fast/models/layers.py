@@ -1,5 +1,7 @@
 """The transformer parts that the models share, wrapped around weights that transformers loaded."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
@@ -25,10 +27,10 @@ def fuse(*layers: nn.Linear) -> nn.Linear:
     return linear(torch.cat(weights), torch.cat(biases))
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, heads: int) -> Tensor:
-    """B x T x D in and out. No model here needs a mask, so the fused kernels always apply."""
+def attend(q: Tensor, k: Tensor, v: Tensor, heads: int, causal: bool = False) -> Tensor:
+    """B x T x D in and out. No model here needs a mask of its own, so the fused kernels always apply."""
     q, k, v = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in (q, k, v))
-    return scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+    return scaled_dot_product_attention(q, k, v, is_causal=causal).transpose(1, 2).flatten(2)
 
 
 class Patches(nn.Module):
@@ -66,14 +68,16 @@ class Block(nn.Module):
         norm2: nn.Module,
         mlp: nn.Module,
         scales: tuple[Tensor, Tensor] | None = None,
+        causal: bool = False,
     ) -> None:
         super().__init__()
+        self.causal = causal
         self.heads, self.norm1, self.qkv, self.out, self.norm2, self.mlp = heads, norm1, qkv, out, norm2, mlp
         self.scales = None if scales is None else nn.Buffer(torch.stack(scales).detach())
 
     def forward(self, x: Tensor, tokens: slice = EVERY) -> Tensor:
         q, k, v = self.qkv(self.norm1(x)).chunk(3, dim=2)
-        x = self._add(x[:, tokens], self.out(attend(q[:, tokens], k, v, self.heads)), 0)
+        x = self._add(x[:, tokens], self.out(attend(q[:, tokens], k, v, self.heads, self.causal)), 0)
         return self._add(x, self.mlp(self.norm2(x)), 1)
 
     def _add(self, x: Tensor, branch: Tensor, n: int) -> Tensor:
@@ -91,6 +95,15 @@ class Encoder(nn.Module):
         for n, block in enumerate(self.blocks, 1):
             x = block(x, self.tokens if n == len(self.blocks) else EVERY)
         return self.norm(x)
+
+
+def stock_encoder(stock: Any, norm: nn.Module, tokens: slice, causal: bool = False) -> Encoder:
+    """Around a tower of CLIP or SigLIP."""
+    heads, blocks = stock.config.num_attention_heads, []
+    for x in stock.encoder.layers:
+        qkv, out = fuse(x.self_attn.q_proj, x.self_attn.k_proj, x.self_attn.v_proj), x.self_attn.out_proj
+        blocks.append(Block(heads, x.layer_norm1, qkv, out, x.layer_norm2, x.mlp, causal=causal))
+    return Encoder(blocks, norm, tokens)
 
 
 def unit(x: Tensor) -> Tensor:

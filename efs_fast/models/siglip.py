@@ -1,24 +1,13 @@
 """SigLIP2, a light relevance signal: the cosine of the frame's and the question's embeddings."""
 
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from efs_engines.graph import Axis, Graph, Probes
-from efs_fast.models.base import RelevanceModel
-from efs_fast.models.layers import EVERY, LAST, Block, Encoder, Patches, attend, fuse, linear, unit
+from efs_fast.models.base import TwoTowerModel
+from efs_fast.models.layers import EVERY, LAST, Patches, attend, linear, stock_encoder, unit
 from efs_fast.models.pixels import PixelSpec
-
-
-def _encoder(stock: Any, norm: nn.Module, tokens: slice) -> Encoder:
-    heads, blocks = stock.config.num_attention_heads, []
-    for layer in stock.encoder.layers:
-        attention = layer.self_attn
-        qkv = fuse(attention.q_proj, attention.k_proj, attention.v_proj)
-        blocks.append(Block(heads, layer.layer_norm1, qkv, attention.out_proj, layer.layer_norm2, layer.mlp))
-    return Encoder(blocks, norm, tokens)
 
 
 class Vision(nn.Module):
@@ -26,7 +15,7 @@ class Vision(nn.Module):
         super().__init__()
         embeddings, pool = stock.embeddings, stock.head
         self.patches = Patches(pixels, embeddings.patch_embedding, embeddings.position_embedding.weight, None)
-        self.encoder = _encoder(stock, stock.post_layernorm, EVERY)
+        self.encoder = stock_encoder(stock, stock.post_layernorm, EVERY)
         # Pooling is attention from one learned query, whose projection never changes. It stands
         # twice for the same reason as `LAST` does.
         weight, bias, width = pool.attention.in_proj_weight, pool.attention.in_proj_bias, pool.probe.shape[2]
@@ -45,39 +34,23 @@ class Text(nn.Module):
         super().__init__()
         self.words = stock.embeddings.token_embedding
         self.positions = stock.embeddings.position_embedding.weight
-        self.encoder, self.project = _encoder(stock, stock.final_layer_norm, LAST), stock.head
+        self.encoder, self.project = stock_encoder(stock, stock.final_layer_norm, LAST), stock.head
 
     def forward(self, ids: Tensor) -> Tensor:
         return unit(self.project(self.encoder(self.words(ids) + self.positions)[:, -1]))
 
 
-class Model(RelevanceModel):
+class Model(TwoTowerModel):
     title = "SigLIP"
 
     def _vision(self) -> nn.Module:
         return Vision(self.checkpoint.weights("SiglipVisionModel"), self.pixels)
 
-    def _head_graph(self) -> Graph:
-        def probes() -> Probes:
-            questions = ["where is the cat?", "a woman in an orange space suit, beside a flag", "coffee"]
-            ids = torch.stack([self.tokens(question)[0] for question in questions])
-            return [(ids[:2],), (ids[2:],)]
-
-        def load() -> nn.Module:
-            return Text(self.checkpoint.weights("SiglipTextModel"))
-
-        return Graph("SigLIP text", self.checkpoint.key, load, {"ids": Axis("batch", 1, 8)}, probes)
-
-    @cached_property
-    def _length(self) -> int:
-        return int(self.checkpoint.load("AutoConfig").text_config.max_position_embeddings)
+    def _text(self) -> nn.Module:
+        return Text(self.checkpoint.weights("SiglipTextModel"))
 
     def tokens(self, question: str) -> list[Tensor]:
         # It was trained on lower case, padded in full, and reads its answer from the last position.
         end, pad = self.tokenizer.stock.eos_token_id, self.tokenizer.stock.pad_token_id
         pieces = self.tokenizer.pieces(question.lower(), self._length - 1)
         return [torch.tensor([*piece, end, *[pad] * (self._length - 1 - len(piece))]) for piece in pieces]
-
-    def score(self, embeddings: Tensor, pieces: list[Tensor]) -> Tensor:
-        text = self.head(torch.stack(pieces))
-        return embeddings @ text.mean(0).to(embeddings.device)

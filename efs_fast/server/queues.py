@@ -17,8 +17,8 @@ class Places:
     def __init__(self, name: str, count: int) -> None:
         self.name, self.taken, self._count = name, 0, count
 
-    def take(self) -> None:
-        if self.taken >= self._count:
+    def take(self, admitted: bool = False) -> None:
+        if self.taken >= self._count and not admitted:
             raise Refusal(429, f"the {self.name} queue is full")
         self.taken += 1
 
@@ -39,10 +39,11 @@ class Queue(Places):
     def has(self, key: Hashable) -> bool:
         return key in self._runs
 
-    async def run(self, work: Callable[[], T], key: Hashable = None) -> T:
+    async def run(self, work: Callable[[], T], key: Hashable = None, admitted: bool = False) -> T:
+        """`admitted` is for a request that holds a place elsewhere, and has waited too long to be refused."""
         key = key or object()
         if key not in self._runs:
-            self.take()
+            self.take(admitted)
             self._runs[key] = asyncio.wrap_future(self._pool.submit(work))
             self._runs[key].add_done_callback(partial(self._finished, key))
         return await asyncio.shield(self._runs[key])  # others may still want it

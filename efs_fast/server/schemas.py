@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from efs_fast.config import Config
+from efs_fast.methods import METHODS
 from efs_fast.selection import Event, SelectedFrame
 from efs_kernels import Params
 
@@ -23,6 +24,7 @@ class SelectRequest(BaseModel):
     alpha: float = Params.alpha
     delta: float = Params.delta
     window: int = Params.window
+    method: str = Field("efs", description=", ".join(METHODS))
     fps: float | None = Field(None, description="The server's by default. Each rate has its own index.")
     images: bool = Field(False, description="Give each frame a `jpeg`, in base64.")
     max_side: int | None = Field(None, ge=1, le=65_500, description="Shrink the images to fit this.")

@@ -13,7 +13,7 @@ from time import perf_counter
 from typing import Any
 
 from efs_fast.errors import ArgumentError, EfsError, VideoError
-from efs_fast.images import jpegs, shown_size
+from efs_fast.images import fitted, jpegs
 from efs_fast.index import VideoIndex
 from efs_fast.query import check_query
 from efs_fast.selection import Selection
@@ -41,12 +41,13 @@ class Service:
         self.settings, self.uploads = settings, Uploads(settings)
         self.ready = self.stopping = False
         self._questions = Queue("question", settings.queue, threads=2)
+        self._baselines = Queue("baseline", settings.queue, threads=1)
         self._lookups = Queue("lookup", settings.queue, threads=4)
         self._indexing = Queue("indexing", settings.queue, threads=1)
         self._images = Queue("image", settings.queue, threads=2)
         self._waiting = Places("waiting", 4 * settings.queue)  # requests, which may share one indexing
         self._arriving = Places("upload", _ARRIVING_UPLOADS)
-        self._queues = self._questions, self._lookups, self._indexing, self._images
+        self._queues = self._questions, self._baselines, self._lookups, self._indexing, self._images
         self.metrics = Metrics([*self._queues, self._waiting, self._arriving])
         self._backlog: asyncio.Queue[str] = asyncio.Queue()
         self._progress: dict[tuple[Path, float], tuple[int, int]] = {}
@@ -61,20 +62,29 @@ class Service:
         with _refusing(None, request.video):
             check_query(**request.query())
             sampling_rate(fps)
-        path, found = self._path(request.video), "memory"
+        path = self._path(request.video)
         with _refusing(path, request.video):
-            selection = await self._questions.run(partial(self._answer_if_resident, path, fps, request))
-            if selection is None:
-                with self._waiting:
-                    index = await self._index(path, fps)
-                found = "disk" if index.cached else "nowhere"
-                # It has waited for this, and is not refused now.
-                selection = await asyncio.to_thread(self._answer, index, request)
-            self.metrics.lookups.labels(found).inc()
+            if request.method == "uniform":
+                selection = await self._lookups.run(
+                    partial(self.selector.select, path, fps=fps, **request.query())
+                )
+            else:
+                selection = await self._from_index(path, fps, request)
             answer = selection.to_dict() | {"video": request.video}
             if request.images:
                 await self._images.run(partial(self._add_images, answer, selection, request.max_side))
         return answer
+
+    async def _from_index(self, path: Path, fps: float, request: SelectRequest) -> Selection:
+        queue = self._questions if request.method == "efs" else self._baselines  # which can take seconds
+        selection, found = await queue.run(partial(self._answer_if_resident, path, fps, request)), "memory"
+        if selection is None:
+            with self._waiting:
+                index = await self._index(path, fps)
+                selection = await queue.run(partial(self._answer, index, request), admitted=True)
+            found = "disk" if index.cached else "nowhere"
+        self.metrics.lookups.labels(found).inc()
+        return selection
 
     def _path(self, name: str) -> Path:
         if ID.fullmatch(name):
@@ -98,16 +108,15 @@ class Service:
         return None if index is None else self._answer(index, request)
 
     def _answer(self, index: VideoIndex, request: SelectRequest) -> Selection:
-        if request.images:
-            width, height = shown_size(index.signals.timeline.geometry, request.max_side)
-            if width * height * min(request.k, index.candidates) > _ANSWER_PIXELS:
-                raise ArgumentError(f"the images would exceed {_ANSWER_PIXELS:,} pixels; lower k or max_side")
         selection = index.select(**request.query())
         self.metrics.observe("question", selection.timings)
         timings = {name: round(value + index.timings[name], 6) for name, value in selection.timings.items()}
         return replace(selection, cached=index.cached, timings=timings)
 
     def _add_images(self, answer: dict[str, Any], selection: Selection, max_side: int | None) -> None:
+        width, height = fitted(selection._candidates.timeline.geometry.shown_size, max_side)
+        if width * height * len(selection.frames) > _ANSWER_PIXELS:
+            raise ArgumentError(f"the images would exceed {_ANSWER_PIXELS:,} pixels; lower k or max_side")
         began = perf_counter()
         for frame, jpeg in zip(answer["frames"], jpegs(selection, max_side), strict=True):
             frame["jpeg"] = jpeg

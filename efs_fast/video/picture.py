@@ -23,6 +23,11 @@ class Geometry:
     flip_x: bool
     flip_y: bool
 
+    @property
+    def shown_size(self) -> tuple[int, int]:
+        size = max(1, round(self.width * self.pixel_aspect)), self.height
+        return size[::-1] if self.transpose else size
+
     @classmethod
     def of(cls, stream: VideoStream, frame: VideoFrame) -> "Geometry":
         a, b, c, d = 1, 0, 0, 1

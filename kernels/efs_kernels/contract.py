@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 # Differences below this are ties, so that rounding cannot decide between equal frames.
 EPS = 1e-5
 
-Role = Literal["anchor", "refined", "fill"]
+Role = Literal["anchor", "refined", "picked", "fill"]
 Floats = NDArray[np.floating]
 Ints = NDArray[np.int64]
 
@@ -89,6 +89,15 @@ def host_array(values: Any) -> Floats:
         return array.astype(dtype, order="C", casting="same_kind", copy=False)
     except (TypeError, ValueError) as error:
         raise KernelError(f"signals must be arrays of real numbers: {error}") from error
+
+
+def unit_signals(features: Any, relevance: Any) -> tuple[Floats, Floats]:
+    """Checked and in float64, with the features' rows at unit length."""
+    f, r = host_array(features).astype(np.float64), host_array(relevance).astype(np.float64)
+    check_shapes(f.shape, r.shape)
+    lengths = np.linalg.norm(f, axis=1)
+    check_values(lengths, r)
+    return f / lengths[:, None], r
 
 
 def check_shapes(features: tuple[int, ...], relevance: tuple[int, ...]) -> None:

@@ -5,16 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from efs_kernels.contract import EPS, Floats, Params, Picks, check_shapes, check_values, host_array
+from efs_kernels.contract import EPS, Floats, Params, Picks, unit_signals
 
 
 def select(features: Any, relevance: Any, params: Params) -> Picks:
-    f, r = host_array(features).astype(np.float64), host_array(relevance)
-    check_shapes(f.shape, r.shape)
-    lengths = np.linalg.norm(f, axis=1)
-    check_values(lengths, r)
-    f /= lengths[:, None]
-
+    f, r = unit_signals(features, relevance)
     starts = boundaries(f, minima(curve(f, params.window)))
     starts = merge(f, starts, params.max_events(len(f)))
     anchored = anchors(r, starts)
@@ -92,10 +87,11 @@ def refine(f: Floats, r: Floats, anchored: list[int], thetas: list[float], k: in
 
 def fill(candidates: int, picked: list[int], k: int) -> list[int]:
     """Only duplicates remain, so spread the rest over time."""
-    picked = list(picked)
-    while len(picked) < k:
-        distance = [min(abs(i - p) for p in picked) for i in range(candidates)]
-        picked.append(int(np.argmax(distance)))
+    picked, distance = list(picked), np.full(candidates, candidates)
+    for n in range(k):
+        if n == len(picked):
+            picked.append(int(np.argmax(distance)))
+        distance = np.minimum(distance, np.abs(np.arange(candidates) - picked[n]))
     return picked
 
 

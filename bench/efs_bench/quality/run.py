@@ -1,0 +1,104 @@
+"""Every method, ablation and shortcut on the same montages and questions."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from efs_bench import machine
+from efs_bench.quality.montage import RATE, Clip, Shot, plan_shots, write_montage
+from efs_bench.quality.scoring import marks
+from efs_fast import VideoIndex
+from efs_fast.cli.options import Backend
+from efs_fast.methods import ANCHORS, METHODS, PARTITIONS, Recipe, pick
+from efs_fast.progress import step
+from efs_fast.video.scene_cuts import scene_starts
+from efs_kernels import load_kernels
+from efs_kernels.contract import host_array
+
+KS = (4, 8, 16, 32, 64)
+_ABLATIONS = {"partition": PARTITIONS[1:], "anchor": ANCHORS[1:], "threshold": (0.4, 0.6, 0.8)}
+_LOWER_FPS = (0.5, 0.25)
+
+Ways = dict[str, dict[str, Any]]
+
+
+def measure_quality(
+    backend: Backend, clips: list[Clip], folder: Path, seeds: range, seconds: int, ablations: bool, int8: bool
+) -> dict[str, Any]:
+    ways: Ways = {method: {"method": method} for method in METHODS}
+    if ablations:
+        ways |= {f"efs, {name} {v}": {name: v} for name, values in _ABLATIONS.items() for v in values}
+    for arguments in ways.values():
+        Recipe(**arguments)  # a missing library must not show minutes later
+    selectors = [backend.selector(quiet=True, cache=False)]
+    runs = [("efs", selectors[0], 1.0, ways)]
+    runs += [(name := f"efs, {fps} fps", selectors[0], fps, {name: {}}) for fps in _LOWER_FPS]
+    if int8:
+        selectors.append(replace(backend, engine="auto", precision="int8").selector(quiet=True, cache=False))
+        runs.append(("efs, int8", selectors[1], 1.0, {"efs, int8": {}}))
+    for selector in selectors:
+        selector.warm_up()
+
+    montages = {folder / f"montage-{seed}.mp4": plan_shots(clips, seconds, seed) for seed in seeds}
+    found: dict[tuple[str, str, int], list[float]] = defaultdict(list)
+    indexing: dict[str, float] = defaultdict(float)
+    with step(True, "Montages", len(montages) * len(runs)) as advance:
+        for seed, (path, shots) in zip(seeds, montages.items(), strict=True):
+            write_montage(shots, path)
+            for name, selector, fps, its_ways in runs:
+                index = selector.index(path, fps)
+                indexing[name] += index.timings["total"]
+                for way, k, marked in _marked(index, shots, its_ways, seed):
+                    for measure, value in marked.items():
+                        found[measure, way, k].append(value)
+                advance(1)
+    lines = _questions(montages)
+    (folder / "questions.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+    table: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
+    for (measure, way, k), values in found.items():
+        table[measure][way][k] = fmean(values)
+    return {
+        "machine": machine.describe(selectors[0].config.device),
+        "config": asdict(selectors[0].config),
+        "clips": len(clips),
+        "montage_seconds": [sum(shot.frames for shot in shots) / RATE for shots in montages.values()],
+        "questions": len(lines),
+        "indexing_seconds": indexing,
+        "measures": table,
+    }
+
+
+def _marked(
+    index: VideoIndex, shots: list[Shot], ways: Ways, seed: int
+) -> Iterator[tuple[str, int, dict[str, float]]]:
+    """As `VideoIndex.select` does it, but scoring each question once."""
+    signals, pipeline, kernels = index.signals, index._pipeline, load_kernels("numba")
+    features = host_array(signals.features)
+    detect = partial(scene_starts, index._file, signals.timeline, signals.frames)
+    for n, needle in enumerate(shot.clip for shot in shots if shot.is_needle):
+        assert needle is not None
+        scores = pipeline.scores(signals, needle.question).cpu()
+        for name, way in ways.items():
+            for k in KS:
+                recipe = Recipe(k, **way, seed=1000 * seed + n)
+                picks = pick(recipe, kernels, features, scores, pipeline.relevance.shown(scores), detect)
+                yield name, k, marks(shots, needle, signals.frames, features, picks, index.fps)
+
+
+def _questions(montages: dict[Path, list[Shot]]) -> list[dict[str, Any]]:
+    """A manifest for `efs batch` and `efs eval`, with each needle's place."""
+    lines = []
+    for path, shots in montages.items():
+        start = 0
+        for shot in shots:
+            if shot.clip and shot.is_needle:
+                place = {"needle_seconds": [start / RATE, (start + shot.frames) / RATE]}
+                lines.append(shot.clip.values | {"video": path.name, "clip": shot.clip.path.name, **place})
+            start += shot.frames
+    return lines

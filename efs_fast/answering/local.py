@@ -1,0 +1,54 @@
+"""A transformers model in this process."""
+
+from typing import Any
+
+import torch
+
+from efs_fast.devices import choose_device
+from efs_fast.errors import BackendError, ModelError, RefusedError, first_line
+from efs_fast.handoff import as_text
+from efs_fast.models.checkpoint import explained, quiet_transformers
+from efs_fast.selection import Selection
+
+
+class LocalModel:
+    def __init__(self, name: str, device: str, max_tokens: int, max_side: int) -> None:
+        device, self._max_tokens, self._max_side = choose_device(device), max_tokens, max_side
+        with explained(f"cannot load model {name}"), quiet_transformers() as transformers:
+            self._processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
+            if not hasattr(self._processor, "video_processor"):
+                raise ModelError(f"model {name} takes no video; serve it, and give --base-url")
+            self._model = transformers.AutoModelForImageTextToText.from_pretrained(
+                name,
+                dtype=torch.float32 if device == "cpu" else "auto",
+                use_safetensors=True,
+                trust_remote_code=False,
+            ).to(device)
+
+    def answer(self, prompt: str, selection: Selection | None = None) -> str:
+        if selection is None:
+            turn = [{"role": "user", "content": [{"type": "text", "text": as_text(prompt, self._processor)}]}]
+            text = self._processor.apply_chat_template(turn, add_generation_prompt=True)
+            return self._generate(self._processor.tokenizer, {"text": text, "add_special_tokens": False})
+        return self._generate(
+            self._processor, selection.video_inputs(self._processor, prompt, self._max_side)
+        )
+
+    def _generate(self, prepare: Any, arguments: dict[str, Any]) -> str:
+        try:
+            with quiet_transformers():
+                inputs = prepare(**arguments, return_tensors="pt").to(self._model.device)
+                length = inputs["input_ids"].shape[1]
+                most = getattr(self._model.config.get_text_config(), "max_position_embeddings", None)
+                if most and length + self._max_tokens > most:  # past it, a model writes nonsense and no error
+                    raise RefusedError(
+                        f"the frames and the prompt take {length:,} tokens and the answer {self._max_tokens},"
+                        f" but the model holds {most:,}; lower k, --max-side or --max-tokens"
+                    )
+                for name, value in inputs.items():
+                    if name.startswith("pixel_values"):
+                        inputs[name] = value.to(self._model.dtype)
+                ids = self._model.generate(**inputs, do_sample=False, max_new_tokens=self._max_tokens)
+        except torch.OutOfMemoryError as error:
+            raise BackendError(f"the answering model is out of memory: {first_line(error)}") from error
+        return str(self._processor.decode(ids[0, length:], skip_special_tokens=True)).strip()

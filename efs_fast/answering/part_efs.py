@@ -1,0 +1,20 @@
+"""The paper's "Part EFS": the answering model sends general questions to uniform sampling."""
+
+from typing import Any
+
+from efs_fast.answering import Answerer
+from efs_fast.answering.choices import chosen_letter
+
+_KINDS = ["specific", "general"]
+_PROMPT = """Here is a question about a video: {}
+Is it specific, about one moment, object or action, or general, about the video as a whole?
+Reply with one word: specific or general."""
+
+
+def is_general(answerer: Answerer, question: str) -> bool:
+    """A reply that says neither counts as specific."""
+    return chosen_letter(answerer.answer(_PROMPT.format(question)), _KINDS) == "B"
+
+
+def as_uniform(query: dict[str, Any]) -> dict[str, Any]:
+    return {name: query[name] for name in ("k", "fps")} | {"method": "uniform"}

@@ -1,0 +1,45 @@
+"""A model behind an OpenAI-compatible server."""
+
+import os
+from typing import Any
+
+import openai
+
+from efs_fast.errors import ModelError, RefusedError, first_line
+from efs_fast.selection import Selection
+
+
+class RemoteModel:
+    def __init__(self, name: str, base_url: str, max_tokens: int, max_side: int) -> None:
+        self._name, self._max_side = name, max_side
+        self._client = openai.OpenAI(base_url=base_url, api_key=os.environ.get("EFS_VLM_API_KEY") or "none")
+        self._options: dict[str, Any] = {"max_completion_tokens": max_tokens}
+        url = self._client.base_url
+        self._where = url.host  # the whole address may hold a password
+        # The user's OpenAI account is shown to OpenAI alone.
+        if (url.scheme, url.host) == ("https", "api.openai.com"):
+            self._client.api_key = os.environ.get("EFS_VLM_API_KEY") or os.environ.get(
+                "OPENAI_API_KEY", "none"
+            )
+        else:
+            self._client.organization = self._client.project = None
+            self._options["temperature"] = 0  # which OpenAI's reasoning models refuse
+
+    def answer(self, prompt: str, selection: Selection | None = None) -> str:
+        messages: Any = [{"role": "user", "content": prompt}]
+        if selection is not None:
+            messages = selection.openai_messages(prompt, self._max_side)
+        try:
+            reply = self._client.chat.completions.create(model=self._name, messages=messages, **self._options)
+            return (reply.choices[0].message.content or "").strip()
+        except openai.APIStatusError as error:
+            kind = RefusedError if error.status_code in (400, 413, 422) else ModelError
+            hint = "; set EFS_VLM_API_KEY" * (error.status_code == 401)
+            raise kind(f"the server at {self._where} refused: {first_line(error)[:500]}{hint}") from error
+        except openai.OpenAIError as error:
+            cause = first_line(error.__cause__ or error)
+            raise ModelError(f"cannot reach the server at {self._where}: {cause}") from error
+        except (AttributeError, IndexError, TypeError, ValueError) as error:
+            raise ModelError(
+                f"the server at {self._where} sent no chat completion; check --base-url"
+            ) from error

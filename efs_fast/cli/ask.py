@@ -1,0 +1,58 @@
+"""`efs ask`."""
+
+from time import perf_counter
+from typing import Annotated
+
+from typer import Argument, Option
+
+from efs_fast.answering.part_efs import as_uniform, is_general
+from efs_fast.cli.answering import Answering, Model
+from efs_fast.cli.options import Backend, Tuning, ablation, with_flags
+from efs_fast.cli.output import print_json, print_line, reporting
+from efs_fast.cli.select import Everyday, Video
+from efs_fast.progress import step
+from efs_fast.trace import span
+
+
+@with_flags
+def ask(
+    flags: Everyday,
+    answering: Answering,
+    backend: Backend,
+    tuning: Tuning,
+    video: Video,
+    question: Annotated[str, Argument(help="What to pick the frames for, and to ask.")],
+    model: Model,
+    instruction: Annotated[
+        str, Option(help="Follows the question, for the answering model only.", show_default=False)
+    ] = "",
+    part_efs: Annotated[
+        bool, ablation("Take uniform frames if the answering model calls the question general.")
+    ] = False,
+) -> None:
+    """Pick frames for a question, and have a vision-language model answer from them."""
+    with reporting() as messages:
+        flags.check(video, question, tuning)
+        backend.check()
+        answering.check()
+        with flags.tracing():
+            with step(not flags.quiet, "Loading the answering model"):  # first, as a wrong name fails here
+                answerer = answering.load(model, backend.device)
+            query = {"k": flags.k, "fps": flags.fps, **vars(tuning)}
+            if part_efs and is_general(answerer, question):
+                query = as_uniform(query)
+            with backend.selector_for([str(query["method"])], flags.quiet, cache=flags.cache) as selector:
+                selection = selector.select(video, question, **query)
+                messages.warn(selection.warnings)
+                with step(not flags.quiet, "Answering"), span("answering"):
+                    began, answer = (
+                        perf_counter(),
+                        answerer.answer(f"{question}\n{instruction}".strip(), selection),
+                    )
+                selection.timings["answering"] = round(perf_counter() - began, 6)
+                if flags.as_json:
+                    print_json(selection.to_dict() | {"model": model, "answer": answer})
+                else:
+                    for line in answer.expandtabs().split("\n"):
+                        print_line(line)
+                flags.save(selection, answer)

@@ -1,0 +1,65 @@
+"""A folder that lmms-eval takes as a task: a stock task with each video swapped for its picks."""
+
+import json
+import os
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+
+from efs_fast.errors import ArgumentError, EfsError
+from efs_fast.jobs import lmms_hook
+from efs_fast.jobs.results import Result
+from efs_fast.jobs.runner import Item, MakeSelector, Worker
+
+
+def write_task(folder: Path, stock: Path) -> str:
+    """Returns the task's name."""
+    if not stock.is_file():
+        raise ArgumentError(f"{stock} is not a file; --task takes the YAML of one of lmms-eval's tasks")
+    name = f"{stock.stem}_efs"
+    # JSON's strings are YAML's too.
+    quoted = [json.dumps(text, ensure_ascii=False) for text in (str(stock.absolute()), name)]
+    task = "include: {}\ntask: {}\ndoc_to_visual: !function efs_picks.doc_to_visual\ndoc_to_messages: null\n"
+    files = {
+        f"{name}.yaml": task.format(*quoted).encode(),
+        "efs_picks.py": Path(lmms_hook.__file__).read_bytes(),
+    }
+    try:
+        (folder / "clips").mkdir(parents=True, exist_ok=True)
+        for path, content in ((folder / file, content) for file, content in files.items()):
+            if not os.path.lexists(path):
+                path.write_bytes(content)
+            elif path.read_bytes() != content:
+                raise EfsError(
+                    f"{path} exists and is not as efs would write it; remove it or name another folder"
+                )
+    except OSError as error:
+        raise EfsError(f"cannot write the task to {folder}: {error.strerror}") from error
+    return name
+
+
+class ClipWriter(Worker):
+    def __init__(self, folder: Path, max_side: int | None, make_selector: MakeSelector) -> None:
+        super().__init__(make_selector)
+        self._folder, self._max_side = folder.absolute(), max_side
+
+    def result(self, item: Item) -> Result:
+        """Lossless, and at one frame a second, so that a loader that wants k frames takes exactly these."""
+        selection, clip = self.select(item.row, item.query), f"clips/{item.key}.mp4"
+        images = selection.images(self._max_side)
+        with (self._folder / clip).open("wb") as file:
+            with av.open(file, "w", format="mp4") as container:
+                stream: Any = container.add_stream(
+                    "libx264rgb", 1, {"qp": "0", "g": "1", "preset": "veryfast"}
+                )
+                (stream.width, stream.height), stream.pix_fmt = images[0].size, "rgb24"
+                for n, image in enumerate(images):
+                    frame = av.VideoFrame.from_image(image.resize(images[0].size))
+                    frame.pts, frame.time_base = n, Fraction(1)
+                    container.mux(stream.encode(frame))
+                container.mux(stream.encode(None))
+            file.flush()
+            os.fsync(file.fileno())  # before its line says that it is there
+        return {"clip": clip, "bare_question": item.row.question, **selection.to_dict()}

@@ -1,0 +1,241 @@
+"""`efs ask`, `efs eval` and `efs lmms`."""
+
+import io
+import json
+import runpy
+import socket
+import subprocess
+import sys
+import time
+from base64 import b64decode
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from threading import Thread
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import videos
+from efs_fast.answering.choices import chosen_letter, right_letter
+from efs_fast.answering.evaluation import paired_interval, summarise, wilson
+from efs_fast.cli import app
+from efs_fast.jobs.manifest import Row
+from efs_fast.pipeline import Pipeline
+
+SMOL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+PETS = ["A cat", "A dog", "No pet at all"]
+
+
+def run(*arguments, status=0):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+@pytest.fixture
+def efs(tiny):
+    models = ["--structure-model", tiny["dinov2"], "--relevance-model", tiny["siglip"]]
+    return lambda *arguments, **more: run(*arguments, *models, "--device", "cpu", "--engine", "torch", **more)
+
+
+@pytest.fixture
+def mock():
+    """An OpenAI-style server. `reply(text, frame numbers)` gives the answer, or a status to fail with."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            content = json.loads(self.rfile.read(int(self.headers["content-length"])))["messages"][0][
+                "content"
+            ]
+            parts = [{"text": content}] if isinstance(content, str) else content
+            data = [b64decode(part["image_url"]["url"].split(",")[1]) for part in parts[1::2]]
+            numbers = [videos.number(np.array(Image.open(io.BytesIO(jpeg)))) for jpeg in data]
+            server.asked.append((parts[-1]["text"], numbers, self.headers))
+            reply = server.reply(parts[-1]["text"], numbers)
+            self.send_response(reply if isinstance(reply, int) else 200)
+            self.send_header("content-type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [{"message": {"content": reply}}]}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.asked, server.flags = (
+            [],
+            ["--model", "m", "--base-url", f"http://127.0.0.1:{server.server_port}"],
+        )
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("reply", "letter"),
+    [
+        *[(reply, "B") for reply in ["B", " b.", "(B)", "B. A dog", "**B**", "Answer: B", "a dog."]],
+        *[(reply, "B") for reply in ["The answer is (B) because a cat is not there.", "I see a dog there"]],
+        *[(reply, None) for reply in ["", "D", "A cat or a dog", "Both (A) and (B)", "A bird, I think"]],
+        ("The answer is A dog", "B"),
+        ("A", "A"),
+    ],
+)
+def test_the_option_that_a_reply_means(reply, letter):
+    assert chosen_letter(reply, PETS) == letter
+
+
+def test_the_right_option_is_never_guessed():
+    def right(answer, options=PETS):
+        return right_letter(Row(1, None, "v", Path(), "q", options=options, answer=answer))
+
+    assert [right(answer) for answer in (1, "B", "(b)", "a dog")] == ["B"] * 4
+    assert right("1", ["3", "1"]) == right("-1", ["1", "-1"]) == "B"
+    for answer, options in [("1", PETS), (3, PETS), ("D", PETS), (None, PETS), ("A", ["B", "A"]), ("A", [])]:
+        with pytest.raises(ValueError, match="it"):
+            right(answer, options)
+
+
+def test_intervals():
+    assert wilson(8, 10) == pytest.approx((0.4902, 0.9433), abs=1e-4)
+    assert wilson(0, 10) == pytest.approx((0, 0.2775), abs=1e-4)
+    # (6.5 - 1.5) / 22, plus or minus 1.96 * sqrt(8 - 25 / 22) / 22
+    assert paired_interval(6, 1, 20) == pytest.approx((-0.0061, 0.4607), abs=1e-4)
+
+
+def test_a_row_that_failed_anywhere_is_scored_nowhere():
+    rows = [Row(n, None, "v", Path(), "q") for n in (1, 2)]
+    results = [
+        {"row": row, "setting": {"k": 4, "method": method}, "choice": "A", "correct": row == 1}
+        for row, method in [(1, "uniform"), (1, "efs"), (2, "uniform")]
+    ]
+    summary = summarise(rows, [*results, {"row": 2, "error": "x"}])
+    assert summary["failed"] == 1 and [line["accuracy"] for line in summary["accuracy"]] == [1, 1]
+
+
+@pytest.mark.needs("openai")
+def test_ask_sends_the_picks_and_no_other_services_key(efs, mock, video, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "secret")
+    monkeypatch.setenv("OPENAI_ORG_ID", "secret")
+    mock.reply = lambda text, numbers: "two\nlines\x1b[2J" if numbers else "General."
+    flags = [*mock.flags, "-k", 3, "--instruction", "Be brief."]
+    found = json.loads(efs("ask", video, "q", *flags, "--json", "--report", tmp_path / "r.html").stdout)
+    ((text, numbers, headers),) = mock.asked
+    assert numbers == [frame["frame_index"] for frame in found["frames"]] and text == "\nq\nBe brief."
+    assert found["question"] == "q" and found["timings"]["answering"] > 0 and "secret" not in str(headers)
+    assert found["answer"].startswith("two\n") and "two" in (tmp_path / "r.html").read_text()
+
+    monkeypatch.setenv("EFS_VLM_API_KEY", "its-own")
+    assert efs("ask", video, "q", *flags, "--part-efs").stdout == "two\nlines\\x1b[2J\n"
+    assert mock.asked[-1][1] == [20, 60, 100] and mock.asked[-1][2]["authorization"] == "Bearer its-own"
+    mock.reply = lambda *_: 401
+    assert "set EFS_VLM_API_KEY" in efs("ask", video, "q", *flags, status=1).stderr
+
+
+@pytest.mark.needs("openai")
+def test_eval_sweeps_from_one_index_splits_and_resumes(efs, mock, video, tmp_path, monkeypatch):
+    rows = ["one,B,short,find", "two,a dog,short,count", "three,A,long,find", "four,7,long,find"]
+    lines = [f"{video.name},{row},{','.join(PETS)}" for row in rows]
+    (tmp_path / "m.csv").write_text("\n".join(["video,question,answer,duration,task,A,B,C", *lines]))
+    monkeypatch.chdir(tmp_path)
+    indexed, real = [], Pipeline.signals
+    monkeypatch.setattr(Pipeline, "signals", lambda *args: indexed.append(1) or real(*args))
+    command = [
+        "eval",
+        "m.csv",
+        *mock.flags,
+        "-k",
+        "2,3",
+        "--events",
+        1,
+        "--events",
+        10,
+        "--method",
+        "efs,topk",
+    ]
+
+    def reply(text, numbers):  # it sees the dog in any but uniform frames
+        return "no idea" if numbers in ([30, 90], [20, 60, 100]) else "B"
+
+    mock.reply = lambda text, numbers: 404 if "two" in text else reply(text, numbers)
+    assert "refused" in efs(*command, status=1).stderr
+    mock.reply, mock.asked = reply, []
+    result = efs(*command, "--json", status=1)
+    assert "row 5" in result.stderr and not any("one\n" in text for text, *_ in mock.asked) and indexed == [1]
+    assert mock.asked[0][0].startswith("\ntwo\nA. A cat\nB. A dog\nC. No pet at all\n")
+
+    summary = json.loads(result.stdout)
+    table = {(line["group"], *line["setting"].values()): line for line in summary["accuracy"]}
+    assert (summary["questions"], len(table)) == (3, 5 * 2 * 4)
+    base, ours = table["all", 2, "uniform", 1.0], table["all", 2, "efs", 1, 1.0]
+    assert (base["accuracy"], base["unreadable"], ours["accuracy"], ours["gain"]) == (0, 3, 2 / 3, 2 / 3)
+    groups = ("short", "long", "find", "count")
+    assert [table[group, 3, "topk", 1.0]["accuracy"] for group in groups] == [1, 0, 0.5, 1]
+    mock.asked = []
+    assert "efs events=1" in efs(*command, status=1).stdout and not mock.asked
+
+    mock.reply = lambda text, numbers: "B" if numbers else "general" if "one" in text.split("\n")[0] else "?"
+    efs("eval", "m.csv", *mock.flags, "-k", 2, "--part-efs", "--out", "part.jsonl", status=1)
+    found = map(json.loads, (tmp_path / "part.jsonl").read_text().splitlines())
+    used = [line["parameters"]["method"] for line in found if line.get("setting", {}).get("part_efs")]
+    assert used == ["uniform", "efs", "efs"]
+
+
+def test_an_lmms_task_holds_each_questions_exact_frames(efs, make_selector, video, tmp_path):
+    docs = [
+        {"videoID": "video", "question_id": f"1-{n}", "question": "Which?", "options": options}
+        for n, options in enumerate([["A. red", "B. blue"], ["A. 1234", "B. zzzz"]])
+    ]
+    (tmp_path / "docs.json").write_text(json.dumps(docs))
+    (tmp_path / "stock.yaml").touch()
+    command = [
+        "lmms",
+        tmp_path / "docs.json",
+        "--task",
+        tmp_path / "stock.yaml",
+        "--out",
+        tmp_path / "t",
+        "-k",
+        3,
+    ]
+    assert "--tasks stock_efs" in efs(*command).stdout
+    hook = runpy.run_path(tmp_path / "t/efs_picks.py")["doc_to_visual"]
+    for doc in docs:
+        selection = make_selector().select(video, " ".join(["Which?", *doc["options"]]), 3)
+        assert np.array_equal(videos.decode_all(hook(doc)[0]), selection.images())
+    assert hook(docs[0]) != hook(docs[1])
+    with pytest.raises(LookupError):
+        hook(docs[0] | {"question_id": "other"})
+    (tmp_path / "t/stock_efs.yaml").write_text("edited")
+    assert "is not as efs would write it" in efs(*command, status=1).stderr
+
+
+@pytest.mark.weights
+def test_a_real_model_sees_the_cat_among_the_picks(example):
+    flags = ["--preset", "lite", "--model", SMOL, "-k", 2, "--fps", 0.2, "--method", "topk", "--json"]
+    found = json.loads(run("ask", example, "What animal is in the video?", *flags, "--max-tokens", 12).stdout)
+    assert "cat" in found["answer"].lower()
+
+
+@pytest.mark.weights
+@pytest.mark.needs("openai")
+def test_the_client_against_transformers_serve(tmp_path):
+    video = videos.write(tmp_path / "cat.mp4", 1, draw=lambda *_: videos.photograph(0))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", SMOL, "--host", "127.0.0.1"]
+    with subprocess.Popen([*command, "--port", str(port), "--dtype", "float32"]) as server:
+        try:
+            while server.poll() is None:
+                with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.2)
+            flags = ["--model", SMOL, "--base-url", f"http://127.0.0.1:{port}/v1", "--max-tokens", 12]
+            assert (
+                "cat"
+                in run("ask", video, "Which animal is it?", *flags, "--method", "uniform").stdout.lower()
+            )
+        finally:
+            server.kill()
