@@ -40,15 +40,18 @@ def video_inputs(selection: "Selection", processor: Any, prompt: str, max_side: 
     # Qwen2.5-VL keeps only the mean spacing of the metadata, and LLaVA-OneVision none of it.
     times = ", ".join(f"{frame.seconds:.1f}" for frame in selection.frames)
     text = f"The frames are from {times} seconds into the video.\n{as_text(prompt, processor)}"
-    turn = [{"role": "user", "content": [{"type": "video"}, _text(text)]}]
     metadata = _metadata(selection, copies) | {"width": images[0].width, "height": images[0].height}
-    return {
-        "text": processor.apply_chat_template(turn, add_generation_prompt=True),
-        "videos": [frames],
-        "video_metadata": [metadata],
-        "do_sample_frames": False,
-        "add_special_tokens": False,  # the template has them
-    }
+    video = {"videos": [frames], "video_metadata": [metadata], "do_sample_frames": False}
+    return templated(processor, [{"type": "video"}], text) | video
+
+
+def templated(processor: Any, pictures: Messages, prompt: str) -> dict[str, Any]:
+    turn = [{"role": "user", "content": [*pictures, _text(prompt)]}]
+    text, start = (
+        processor.apply_chat_template(turn, add_generation_prompt=True),
+        processor.tokenizer.bos_token,
+    )
+    return {"text": text, "add_special_tokens": not (start and text.startswith(start))}
 
 
 def _metadata(selection: "Selection", copies: int) -> dict[str, Any]:

@@ -65,7 +65,8 @@ def pick(
         return baselines.select(baselines.BASELINES[recipe.method], f, r, recipe.k)
     if not recipe.swaps_a_step:
         return kernels.select(features, scores, recipe)
-    (f, r), rng = unit_signals(features, scores), np.random.default_rng(recipe.seed)
+    f, r = unit_signals(features, scores)
+    rng = np.random.default_rng([recipe.seed, len(f)])  # or every video would be cut in the same proportions
     if recipe.partition in DETECTORS:
         events = ablations.at_cuts(f, detect(recipe.partition), recipe)
     else:

@@ -8,7 +8,7 @@ Each arrow is a bounded queue, so memory does not grow with the video, apart fro
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -62,6 +62,8 @@ class Pipeline:
         self.relevance = relevance_model(asked.relevance_model, self.runtime, cache_root)
         self._kernels = load_kernels(kernels)
         self._ready_for_questions = False
+        self.device_failed = False
+        """A CUDA error spoils every later call in the process."""
         self._loading, self._right_of_way = Lock(), RightOfWay()
 
     @property
@@ -97,6 +99,9 @@ class Pipeline:
                 yield
         except torch.OutOfMemoryError as error:
             raise BackendError(f"{self.device} is full: {first_line(error)}") from error
+        except torch.AcceleratorError as error:
+            self.device_failed = True
+            raise BackendError(f"{self.device} has failed: {first_line(error)}") from error
 
     def load_vision(self) -> list[Loaded]:
         with self._working():
@@ -204,9 +209,12 @@ class Pipeline:
         """The picks, and every candidate's relevance as users see it."""
         with timings.start_up:
             self.load_head()
-        with self._right_of_way.question():
+        with ExitStack() as ahead:
+            ahead.enter_context(self._right_of_way.question())
             with timings.semantic_signal:
                 scores = self.scores(signals, question)
+            if recipe.method != "efs" or recipe.swaps_a_step:
+                ahead.close()  # these can take seconds, on the host
             with timings.selection, self._working(), reraise(KernelError, ModelError):
                 shown = self.relevance.shown(scores)
                 return pick(recipe, self._kernels, signals.features, scores, shown, detect), shown.cpu()

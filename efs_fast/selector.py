@@ -128,11 +128,6 @@ class Selector:
         signals = self._indexes.get(key := self._key(file, rate), resident_only)
         return None if signals is None else self._wrap(video, file, rate, key, signals, timings, True)
 
-    def forget(self, video: StrPath) -> None:
-        """Removes the stored indexes that were made from this path. The file need not exist."""
-        self._indexes.forget(Path(video).absolute())
-        self._recent_frames.clear()
-
     def warm_up(self) -> None:
         """Loads every model now, building what has to be built, so that no later call does."""
         self._pipeline.warm_up()
@@ -200,7 +195,7 @@ class Selector:
         )
 
     def _key(self, file: VideoFile, rate: Fraction) -> str:
-        """Covers all that can change the signals."""
+        """Covers all that can change the signals. Its first half is the video's, to find its indexes by."""
         pipeline = self._pipeline
         parts = [
             (FORMAT_VERSION, _SIGNALS_VERSION),
@@ -210,4 +205,9 @@ class Selector:
             (pipeline.structure.checkpoint.key, pipeline.relevance.checkpoint.key),
             pipeline.runtime.identities,
         ]
-        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+        return file.digest[:16] + hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+    def _forget(self, digest: str) -> None:
+        """Removes all that was made from the video with this content."""
+        self._indexes.forget(digest[:16])
+        self._recent_frames.remove(lambda key: key[0] == digest)

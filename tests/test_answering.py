@@ -58,7 +58,9 @@ def mock():
             self.send_response(reply if isinstance(reply, int) else 200)
             self.send_header("content-type", "application/json")
             self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": {"content": reply}}]}).encode())
+            self.wfile.write(
+                json.dumps({"choices": [{"message": {"content": reply}, "finish_reason": "length"}]}).encode()
+            )
 
         def log_message(self, *_):
             pass
@@ -81,10 +83,24 @@ def mock():
         *[(reply, None) for reply in ["", "D", "A cat or a dog", "Both (A) and (B)", "A bird, I think"]],
         ("The answer is A dog", "B"),
         ("A", "A"),
+        *[(reply, "C") for reply in ["C. None. Option A is wrong.", "Option A is wrong. The answer is C."]],
+        *[
+            (reply, "C")
+            for reply in ["Option A: no.\nOption B: no.\nAnswer: C", "<think>Option A?</think>\nC"]
+        ],
+        *[
+            (reply, "C")
+            for reply in ['The answer is "C".', "The answer is C since", "Answer: c", r"\boxed{C}"]
+        ],
+        *[(reply, "C") for reply in ["<answer>C</answer>", "Nothing is there.\nC", "Option C"]],
     ],
 )
 def test_the_option_that_a_reply_means(reply, letter):
     assert chosen_letter(reply, PETS) == letter
+
+
+def test_a_refusal_is_no_choice():
+    assert chosen_letter("From these 4 frames I have no way to tell.", ["4", "No"]) is None
 
 
 def test_the_right_option_is_never_guessed():
@@ -132,6 +148,17 @@ def test_ask_sends_the_picks_and_no_other_services_key(efs, mock, video, tmp_pat
     assert mock.asked[-1][1] == [20, 60, 100] and mock.asked[-1][2]["authorization"] == "Bearer its-own"
     mock.reply = lambda *_: 401
     assert "set EFS_VLM_API_KEY" in efs("ask", video, "q", *flags, status=1).stderr
+    mock.reply = lambda *_: None
+    assert "raise --max-tokens" in efs("ask", video, "q", *flags, status=1).stderr
+    efs("ask", video, "q", *flags, "--base-url", "http://127.0.0.1:80a0", status=2)
+
+
+@pytest.mark.needs("openai")
+def test_eval_stops_when_a_setting_is_always_refused(efs, mock, video, tmp_path):
+    (tmp_path / "m.csv").write_text("video,question,answer,A,B\n" + f"{video.name},q,A,x,y\n" * 30)
+    mock.reply = lambda text, numbers: 400 if len(numbers) > 2 else "A"
+    result = efs("eval", tmp_path / "m.csv", *mock.flags, "-k", "2,3", "--out", tmp_path / "o", status=1)
+    assert "k = 3" in result.stderr and sum(len(numbers) == 3 for _, numbers, _ in mock.asked) == 5
 
 
 @pytest.mark.needs("openai")
@@ -208,6 +235,13 @@ def test_an_lmms_task_holds_each_questions_exact_frames(efs, make_selector, vide
     assert hook(docs[0]) != hook(docs[1])
     with pytest.raises(LookupError):
         hook(docs[0] | {"question_id": "other"})
+    Path(hook(docs[0])[0]).unlink()
+    with pytest.raises(FileNotFoundError):
+        hook(docs[0])
+    efs(*command, "-k", 20, "--out", tmp_path / "short")
+    (clip,) = runpy.run_path(tmp_path / "short/efs_picks.py")["doc_to_visual"](docs[0])
+    shown = list(map(videos.number, videos.decode_all(clip)))
+    assert len(shown) == 20 and set(shown) == set(range(0, 120, 10))
     (tmp_path / "t/stock_efs.yaml").write_text("edited")
     assert "is not as efs would write it" in efs(*command, status=1).stderr
 

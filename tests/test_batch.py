@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 from filelock import FileLock
 from typer.testing import CliRunner
 
@@ -89,6 +90,24 @@ def test_a_mended_manifest_keeps_the_finished_rows(job, tmp_path, counted):
     efs(*job, status=0)
     found = [(line["row"], f"{line['video']},{line['question']}") for line in lines(tmp_path / "out.jsonl")]
     assert found == list(enumerate(rows, 2)) and len(asked) == 1
+
+
+def test_finished_videos_may_be_taken_away(job, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "0.mp4").rename(tmp_path / "data/x.mp4")
+    (tmp_path / "m.csv").write_text("videoID,question\nx,q")
+    efs(*job, status=0)
+    (tmp_path / "data/x.mp4").unlink()
+    assert "1 by an earlier run" in efs(job[0], tmp_path / "data/../m.csv", *job[2:], status=0).stdout
+
+
+def test_a_failed_gpu_stops_the_job(job, monkeypatch):
+    def fail(*_):
+        raise torch.AcceleratorError("CUDA error: an illegal memory access")
+
+    monkeypatch.setattr(Pipeline, "_embed", fail)
+    result = efs(*job)
+    assert "has failed: CUDA error" in result.stderr and not result.stdout
 
 
 def test_other_results_and_other_files_are_never_overwritten(job, tmp_path):

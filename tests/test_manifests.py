@@ -96,6 +96,7 @@ LVB = {
     "duration_group": 600,
     "question_category": "S2E",
 }
+LVB_ON_THE_HUB = LVB | {"candidates": None, "option0": "A cat.", "option1": "A dog.", "option2": "N/A"}
 MLVU = {
     "question_id": "Q1",
     "video_name": "n.mp4",
@@ -120,6 +121,7 @@ MLVU_ORIGINAL = {
     [
         (VIDEO_MME, "data/x.Y_z.mp4", " A. A cat. B. A dog.", ("001-1", 1, "Counting Problem", "short")),
         (LVB, "videos/v.mp4", " A cat. A dog.", ("v_0", 0, "S2E", "600")),
+        (LVB_ON_THE_HUB, "videos/v.mp4", " A cat. A dog.", ("v_0", 0, "S2E", "600")),
         (MLVU, "n.mp4", "\n(A) A cat.\n(B) A dog.", ("Q1", 1, "needle", None)),
         (MLVU_ORIGINAL, "video/2_needle/n.mp4", " A cat. A dog.", (None, "A dog.", "findNeedle", None)),
     ],
@@ -140,6 +142,20 @@ def test_the_benchmarks_files(record, file, options, rest, ending, tmp_path):
     assert (row.path, row.query, bare.query) == (tmp_path / file, f"Which pet?{options}", "Which pet?")
     assert (row.question, row.options) == ("Which pet?", ["A cat.", "A dog."])
     assert (row.id, row.answer, row.task, row.duration) == rest
+
+
+def test_what_pandas_and_careless_commas_leave(read):
+    nan = float("nan")
+    records = [{"video": "v", "question": "q", "id": nan}, {"video": nan}, {"video": "v", "question": nan}]
+    assert [(row.number, row.id, bool(row.problem)) for row in read(records)] == [
+        (1, None, False),
+        (3, None, True),
+    ]
+    cut, whole = read("video,question,answer\nv,After it, who?,\nv,q,\n", "m.csv")
+    assert "more cells" in cut.problem and whole.problem is None
+    assert not any(row.problem for row in read("video,question\nv,q,\nv,r,\n", "m.csv"))
+    lists = "video,question,options\nv,q,['a' 'b']"
+    assert read(lists, "m.csv")[0].problem and not read(lists, "m.csv", with_options=False)[0].problem
 
 
 def test_options_in_a_spreadsheet(read):

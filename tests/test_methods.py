@@ -229,10 +229,10 @@ def test_montages_have_needles_look_alikes_and_repeats():
 
 def test_marks():
     a, needle, b = (Clip(name, 0, name, {}) for name in "anb")
-    shots = [Shot(a, 50), Shot(None, 10), Shot(needle, 20, True), Shot(b, 40)]
+    shots = [Shot(a, 5 * RATE), Shot(None, RATE), Shot(needle, 2 * RATE, True), Shot(b, 4 * RATE)]
     # Twelve candidates: a is 0 to 4, the blank 5, the needle 6 and 7, and b the rest.
     chosen = Picks([0, 1, 5, 7], ["anchor", "refined", "anchor", "anchor"], [0, 5, 6, 9])
-    found = marks(shots, needle, list(range(0, 120, 10)), at(*[0] * 5, 90, *[150] * 6), chosen, 1)
+    found = marks(shots, needle, list(range(0, 12 * RATE, RATE)), at(*[0] * 5, 90, *[150] * 6), chosen, 1)
     assert found == pytest.approx(
         {
             "needle_recall": 1,

@@ -102,6 +102,14 @@ def test_the_answer_is_the_selectors_and_the_images_are_its_frames(server, root,
     assert Image.open(io.BytesIO(b64decode(small))).size == (64, 48)
 
 
+def test_other_methods_and_a_large_answer(server, root, make_selector):
+    for method in ("uniform", "aks"):
+        expected = make_selector().select(root / "sub/a.mp4", "q", 100, fps=10, method=method).to_dict()
+        reply = server.select("sub/a.mp4", "q", k=100, fps=10, method=method, images=True)
+        assert all(frame.pop("jpeg") for frame in reply.body["frames"])
+        assert reply.body["frames"] == expected["frames"] and int(reply.headers["content-length"]) > 1 << 18
+
+
 def test_metrics_docs_and_logs(server):
     server.select("sub/a.mp4", "q")
     hits = server.metric('efs_index_lookups_total{found="memory"}')
@@ -187,7 +195,13 @@ def test_an_upload_is_indexed_used_and_deleted_with_its_index(server, root, home
         return len([*home.glob(f"uploads/{name}*"), *(note for note in notes if name in note)])
 
     assert traces() == 3
-    assert server.send("DELETE", f"/v1/videos/{name}").status == 204 and traces() == 0
+    twin = upload(server, root / "sub/uploaded.mp4")
+    assert (
+        server.send("DELETE", f"/v1/videos/{name}").status == 204 and server.select(twin, "q").body["cached"]
+    )
+    until(lambda: state(server, twin)["state"] == "ready")
+    assert server.send("DELETE", f"/v1/videos/{twin}").status == 204 and traces() == 0
+    assert not server.select("sub/uploaded.mp4", "q").body["cached"]
     assert server.select(name, "q").status == server.send("DELETE", f"/v1/videos/{name}").status == 404
     assert server.send("DELETE", "/v1/videos/..%2Flog").status == 404
 
@@ -216,6 +230,12 @@ def test_questions_pass_an_indexing_and_overload_is_refused(server, root, home):
     new = [another(root / "sub/a.mp4", f"new{n}.mp4") for n in range(3)]
     indexed, name = len(server.logged("indexed")), upload(server, root / "long.mp4")
     until(lambda: state(server, name)["done"])
+    with socket.create_connection(("127.0.0.1", server.port)) as impatient:
+        body = json.dumps({"video": name, "question": "q"})
+        head = f"POST /v1/select HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+        impatient.sendall(f"{head}{body}".encode())
+        until(lambda: server.metric('efs_queue_length{queue="waiting"}'))
+    until(lambda: not server.metric('efs_queue_length{queue="waiting"}'))
     with ThreadPoolExecutor(7) as pool:
         same = []
         for n in range(1, 7):  # one by one, as the queue for questions is three long too

@@ -33,18 +33,22 @@ def right_letter(row: Row) -> str:
 
 def chosen_letter(reply: str, options: list[str]) -> str | None:
     """None if the reply settles on no option. The article in "A cat" is not a choice."""
-    letter, reply = f"([{ascii_uppercase[: len(options)]}])", reply.replace("*", "").strip()
+    letter = f"([{ascii_uppercase[: len(options)]}])"
+    reply = reply.rpartition("</think>")[2].replace("*", "").strip()
+    alone = r"(?!\w| (?!is\b|because\b|since\b|as\b)[a-z])"
     for pattern in (
-        rf"^\W*(?i:{letter})\W*$",
-        rf"(?i:answer|option|choice)(?: is)?\W+{letter}(?:[.):,\n]|$| (?:is|because)\b)",
+        rf"(?s:.*)\b(?i:answer|boxed|(?:best|right|correct) (?:option|choice))(?: is)?\W+{letter}{alone}",
+        rf"^\W*(?i:(?:answer\W+)?{letter})\W*$",
         rf"^\(?{letter}[.):\n]",
+        rf"\n\W*{letter}\W*$",
     ):
         if found := re.search(pattern, reply):
             return found[1].upper()
-    meant = _by_text(reply, options) or set(re.findall(rf"\({letter}\)", reply))
+    meant = _by_text(reply, options) or set(re.findall(rf"(?:\(|\b[Oo]ption ){letter}\b", reply))
     if not meant:
+        # "4" or "no" turns up in a refusal too.
         pairs = zip(ascii_uppercase, map(_plain, options), strict=False)
-        meant = {name for name, text in pairs if text and f" {text} " in f" {_plain(reply)} "}
+        meant = {name for name, text in pairs if len(text) > 2 and f" {text} " in f" {_plain(reply)} "}
     return meant.pop() if len(meant) == 1 else None
 
 

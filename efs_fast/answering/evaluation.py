@@ -2,20 +2,25 @@
 
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache, partial
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from efs_fast.answering import Answerer
 from efs_fast.answering.choices import choice_prompt, chosen_letter, right_letter
 from efs_fast.answering.part_efs import as_uniform, is_general
+from efs_fast.errors import ModelError, RefusedError
 from efs_fast.jobs.manifest import Row
 from efs_fast.jobs.results import Result
 from efs_fast.jobs.runner import Item, MakeSelector, Worker
 
+if TYPE_CHECKING:
+    from efs_fast.selection import Selection
+
+_MOST_REFUSALS = 5
 _Z = 1.959964  # for 95%
 
 
@@ -33,6 +38,7 @@ class Examinee(Worker):
         super().__init__(make_selector)
         self._answerer = make_answerer()
         self._row: Row | None = None
+        self._refusals, self._answered = Counter[int](), set[int]()
 
     def result(self, item: Item) -> Result:
         row, query = item.row, dict(item.query)
@@ -44,12 +50,24 @@ class Examinee(Worker):
         selection = self.select(row, query)
         # In a sweep, many settings give the same frames.
         if (frames := tuple(frame.frame_index for frame in selection.frames)) not in self._replies:
-            began, answer = perf_counter(), self._answerer.answer(choice_prompt(row), selection)
+            began, answer = perf_counter(), self._answer(row, selection)
             self._replies[frames] = {"answer": answer, "answering_seconds": round(perf_counter() - began, 6)}
         reply = self._replies[frames]
         choice, expected = chosen_letter(reply["answer"], row.options), right_letter(row)
         marks = {"choice": choice, "expected": expected, "correct": choice == expected}
         return {"setting": item.query, **reply, **marks, **selection.to_dict()}
+
+    def _answer(self, row: Row, selection: "Selection") -> str:
+        k = selection.parameters.k
+        try:
+            answer = self._answerer.answer(choice_prompt(row), selection)
+        except RefusedError as error:
+            self._refusals[k] += 1
+            if self._refusals[k] >= _MOST_REFUSALS and k not in self._answered:  # hours would score nothing
+                raise ModelError(f"every question with k = {k} has failed: {error}") from error
+            raise
+        self._answered.add(k)
+        return answer
 
 
 def wilson(right: int, count: int) -> tuple[float, float]:

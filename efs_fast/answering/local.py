@@ -6,7 +6,7 @@ import torch
 
 from efs_fast.devices import choose_device
 from efs_fast.errors import BackendError, ModelError, RefusedError, first_line
-from efs_fast.handoff import as_text
+from efs_fast.handoff import as_text, templated
 from efs_fast.models.checkpoint import explained, quiet_transformers
 from efs_fast.selection import Selection
 
@@ -26,13 +26,11 @@ class LocalModel:
             ).to(device)
 
     def answer(self, prompt: str, selection: Selection | None = None) -> str:
-        if selection is None:
-            turn = [{"role": "user", "content": [{"type": "text", "text": as_text(prompt, self._processor)}]}]
-            text = self._processor.apply_chat_template(turn, add_generation_prompt=True)
-            return self._generate(self._processor.tokenizer, {"text": text, "add_special_tokens": False})
-        return self._generate(
-            self._processor, selection.video_inputs(self._processor, prompt, self._max_side)
-        )
+        processor = self._processor
+        with explained("the answering model failed"):
+            if selection is not None:
+                return self._generate(processor, selection.video_inputs(processor, prompt, self._max_side))
+            return self._generate(processor.tokenizer, templated(processor, [], as_text(prompt, processor)))
 
     def _generate(self, prepare: Any, arguments: dict[str, Any]) -> str:
         try:

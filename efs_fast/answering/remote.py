@@ -5,14 +5,19 @@ from typing import Any
 
 import openai
 
-from efs_fast.errors import ModelError, RefusedError, first_line
+from efs_fast.errors import ArgumentError, ModelError, RefusedError, first_line
 from efs_fast.selection import Selection
 
 
 class RemoteModel:
     def __init__(self, name: str, base_url: str, max_tokens: int, max_side: int) -> None:
         self._name, self._max_side = name, max_side
-        self._client = openai.OpenAI(base_url=base_url, api_key=os.environ.get("EFS_VLM_API_KEY") or "none")
+        try:
+            self._client = openai.OpenAI(
+                base_url=base_url, api_key=os.environ.get("EFS_VLM_API_KEY") or "none"
+            )
+        except Exception as error:  # its HTTP library's own
+            raise ArgumentError(f"--base-url is not usable: {first_line(error)}") from error
         self._options: dict[str, Any] = {"max_completion_tokens": max_tokens}
         url = self._client.base_url
         self._where = url.host  # the whole address may hold a password
@@ -31,7 +36,10 @@ class RemoteModel:
             messages = selection.openai_messages(prompt, self._max_side)
         try:
             reply = self._client.chat.completions.create(model=self._name, messages=messages, **self._options)
-            return (reply.choices[0].message.content or "").strip()
+            answer = (reply.choices[0].message.content or "").strip()
+            if not answer and reply.choices[0].finish_reason == "length":
+                raise RefusedError("the model used up its tokens before it answered; raise --max-tokens")
+            return answer
         except openai.APIStatusError as error:
             kind = RefusedError if error.status_code in (400, 413, 422) else ModelError
             hint = "; set EFS_VLM_API_KEY" * (error.status_code == 401)

@@ -102,6 +102,11 @@ class IndexStore:
         with suppress(FileNotFoundError):
             shutil.rmtree(folder.rename(self._new_partial()))
 
+    def remove_all(self, key_start: str) -> None:
+        for folder in self._folders(_KEY) + self._folders(_UNFINISHED):
+            if folder.name.startswith(key_start):
+                self.remove(folder)
+
     def _new_partial(self) -> Path:
         return self.root / f"{uuid.uuid4().hex}.partial"
 

@@ -72,13 +72,10 @@ class Indexes:
         self._flush()
         return self._store.holds(key)
 
-    def forget(self, video: Path) -> None:
-        """Removes the stored indexes that were made from this path, and their resident copies."""
+    def forget(self, key_start: str) -> None:
         self._flush()
-        for entry in self._store.entries():
-            if entry.header().get("video") == str(video):
-                self._store.remove(entry.folder)
-                self._resident.remove(entry.folder.name)
+        self._store.remove_all(key_start)
+        self._resident.remove(lambda key: key.startswith(key_start))
 
     def close(self) -> None:
         self._flush()

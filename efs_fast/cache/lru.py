@@ -1,9 +1,9 @@
 """A cache in memory, capped in bytes."""
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from threading import Lock
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -30,9 +30,11 @@ class Lru(Generic[T]):
             while self._total > self._limit and len(self._items) > 1:
                 self._total -= self._items.popitem(last=False)[1][1]
 
-    def remove(self, key: Hashable) -> None:
+    def remove(self, chosen: Callable[[Any], bool]) -> None:
+        """By key."""
         with self._lock:
-            self._total -= self._items.pop(key, (None, 0))[1]
+            for key in list(filter(chosen, self._items)):
+                self._total -= self._items.pop(key)[1]
 
     def clear(self) -> None:
         with self._lock:

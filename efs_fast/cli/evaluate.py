@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,7 @@ from efs_fast.answering.evaluation import Examinee, checked, summarise
 from efs_fast.cli.answering import Answering, Model
 from efs_fast.cli.jobs import Job, raise_failures
 from efs_fast.cli.options import Backend, Json, Tuning, ablation, with_flags
-from efs_fast.cli.output import print_json, print_line, print_table, reporting
+from efs_fast.cli.output import print_json, print_line, print_table, printable, reporting
 from efs_fast.errors import ArgumentError, EfsError
 from efs_fast.methods import ANCHORS, METHODS, PARTITIONS
 
@@ -97,7 +98,7 @@ def evaluate(
         rows, queries = list(map(checked, job.rows(annotations))), sweep.queries()
         if all(row.problem for row in rows):
             raise EfsError(f"{annotations} has no multiple-choice question; {rows[0].problem}")
-        settings = [model, answering.max_tokens, answering.max_side]
+        settings = [model, vars(answering)]
         if out is None:
             about = [
                 annotations.absolute(),
@@ -110,6 +111,8 @@ def evaluate(
             ]
             digest = hashlib.sha256(json.dumps(about, default=str).encode()).hexdigest()
             out = Path(f"{annotations.stem}.eval-{digest[:8]}.jsonl")
+        if not job.quiet:
+            print(f"The answers go to {printable(out)}", file=sys.stderr)
         worker = partial(Examinee, partial(answering.load, model, backend.device))
         with job.finished(rows, queries, out, backend, worker, settings) as (results, _):
             summary = {"model": model, "results": str(out)} | summarise(rows, results.read())

@@ -28,7 +28,7 @@ def lmms(
     """Make a task for lmms-eval in which each question's video is its picked frames."""
     with reporting():
         rows, name, lines = job.rows(annotations), write_task(out, task), out / "results.jsonl"
-        worker, query = partial(ClipWriter, out, max_side), {"k": k, **vars(tuning)}
+        worker, query = partial(ClipWriter, out.absolute(), max_side), {"k": k, **vars(tuning)}
         with job.finished(rows, [query], lines, backend, worker, ["clips", max_side]) as (results, _):
             raise_failures(results.read(), lines)
         print_line(f"Give lmms-eval {shlex.join(['--include_path', str(out), '--tasks', name])}")

@@ -32,4 +32,5 @@ def doc_to_visual(doc: dict[str, Any]) -> list[str]:
     lines = [line for line in lines if line["bare_question"] in texts] or lines
     if len({tuple(frame["frame_index"] for frame in line["frames"]) for line in lines}) != 1:
         raise LookupError(f"{_FOLDER} has {len(lines)} selections for this row, and needs one: {doc}")
-    return [str(_FOLDER / lines[0]["clip"])]
+    # Some models would score a missing clip as a wrong answer.
+    return [str((_FOLDER / lines[0]["clip"]).resolve(strict=True))]

@@ -43,12 +43,13 @@ def write_task(folder: Path, stock: Path) -> str:
 class ClipWriter(Worker):
     def __init__(self, folder: Path, max_side: int | None, make_selector: MakeSelector) -> None:
         super().__init__(make_selector)
-        self._folder, self._max_side = folder.absolute(), max_side
+        self._folder, self._max_side = folder, max_side
 
     def result(self, item: Item) -> Result:
         """Lossless, and at one frame a second, so that a loader that wants k frames takes exactly these."""
         selection, clip = self.select(item.row, item.query), f"clips/{item.key}.mp4"
-        images = selection.images(self._max_side)
+        picks, k = selection.images(self._max_side), selection.parameters.k
+        images = [picks[n * len(picks) // k] for n in range(k)]  # some loaders refuse fewer than k
         with (self._folder / clip).open("wb") as file:
             with av.open(file, "w", format="mp4") as container:
                 stream: Any = container.add_stream(

@@ -4,7 +4,8 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
@@ -38,6 +39,8 @@ class Row:
     duration: str | None = None
     """Its class, if the manifest has classes."""
     problem: str | None = None
+    source: str = ""
+    """Names the video whether or not it is there, which `path` depends on."""
 
 
 def read_manifest(path: Path, videos: Path | None, with_options: bool) -> list[Row]:
@@ -47,7 +50,8 @@ def read_manifest(path: Path, videos: Path | None, with_options: bool) -> list[R
     records, folder = read_records(path, _is_header), (videos or path.parent).absolute()
     if not any(_is_header(record.values) for record in records):
         raise EfsError(f"{path} has no rows with a video and a question")
-    return [_row(record, folder, path.stem, with_options) for record in records]
+    rows = [_row(record, folder, path.stem, with_options) for record in records]
+    return [replace(row, source=os.path.normpath(folder / row.video)) for row in rows]
 
 
 def _is_header(names: Iterable[str]) -> bool:
@@ -56,7 +60,7 @@ def _is_header(names: Iterable[str]) -> bool:
 
 
 def _first(values: dict[str, Any], names: Iterable[str]) -> Any:
-    return next((values[name] for name in names if values.get(name) not in (None, "")), None)
+    return next((values[name] for name in names if name in values), None)
 
 
 def _text(values: dict[str, Any], *names: str) -> str | None:
@@ -73,7 +77,9 @@ def _row(record: Record, folder: Path, stem: str, with_options: bool) -> Row:
             raise ValueError(record.problem or f"it has no {'question' if video else 'video'}")
         if "\0" in video or "\n" in video:
             raise ValueError("its video is not a file name")
-        written = _options(values)
+        written: list[str] = []
+        with nullcontext() if with_options else suppress(ValueError):
+            written = _options(values)
     except ValueError as error:
         return Row(*known, asked, problem=f"row {record.number} cannot be used: {error}")
 
@@ -99,7 +105,7 @@ def _locate(values: dict[str, Any], video: str, folder: Path, stem: str) -> Path
         names = [f"{inside}{video}.{ending}" for ending in ("mp4", "MP4", "mkv") for inside in ("", "data/")]
     elif "correct_choice" in values:
         names += [f"videos/{video}"]
-    elif "candidates" in values:
+    elif "candidates" in values or "question_type" in values:
         names += [f"{stem}/{video}", f"video/{stem}/{video}"]
     return next((folder / name for name in names if os.path.isfile(folder / name)), folder / names[0])  # noqa: PTH113
 
@@ -107,14 +113,10 @@ def _locate(values: dict[str, Any], video: str, folder: Path, stem: str) -> Path
 def _options(values: dict[str, Any]) -> list[str]:
     found = _first(values, _OPTIONS)
     if found is None:
-        found = [_text(values, letter, f"option_{letter}") for letter in "abcdefgh"]
-        while found and found[-1] is None:
-            found.pop()
-        if None in found and any(found[:2]):
-            raise ValueError(f"its option {ascii_uppercase[found.index(None)]} is empty")
-        return [] if None in found else found
-    if isinstance(found, str) and found.startswith('["'):
-        found = json.loads(found)
+        return _option_columns(values)
+    if isinstance(found, str):
+        with suppress(ValueError, RecursionError):
+            found = json.loads(found)
     if not (isinstance(found, list) and all(isinstance(option, str | int | float) for option in found)):
         raise ValueError(
             'its options must be a list such as ["red", "blue"], or columns named A, B and so on'
@@ -122,6 +124,19 @@ def _options(values: dict[str, Any]) -> list[str]:
     if len(found) > len(ascii_uppercase):
         raise ValueError(f"it has more than {len(ascii_uppercase)} options")
     return [str(option).strip() for option in found]
+
+
+def _option_columns(values: dict[str, Any]) -> list[str]:
+    """Lettered or numbered. LongVideoBench's Parquet file numbers them from 0, and pads with N/A."""
+    cells = [_text(values, letter, f"option_{letter}") for letter in "abcdefgh"]
+    if not any(cells):
+        cells = [_text(values, f"option{n}", f"option_{n}") for n in range(10)]
+        cells = cells[1:] if cells[0] is None and "correct_choice" not in values else cells
+    while cells and (cells[-1] is None or (cells[-1] == "N/A" and "correct_choice" in values)):
+        cells.pop()
+    if None in cells and any(cells[:2]):
+        raise ValueError(f"its option {ascii_uppercase[cells.index(None)]} is empty")
+    return [] if None in cells else list(map(str, cells))
 
 
 def _unlettered(options: list[str]) -> list[str]:

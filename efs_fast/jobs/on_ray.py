@@ -53,6 +53,8 @@ def on_ray(
 ) -> Outcomes:
     if device.startswith("cuda:"):
         raise ArgumentError("Ray gives each worker its GPU; take device cuda, and set CUDA_VISIBLE_DEVICES")
+    if address.startswith("ray://"):
+        raise ArgumentError("Ray Data cannot run through ray://; run this on a machine of the cluster")
     require("ray", "--ray", "ray", "pyarrow", "pandas")
     ray = _connect(address)
     try:

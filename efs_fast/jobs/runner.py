@@ -76,7 +76,7 @@ def make_items(rows: list[Row], queries: list[dict[str, Any]], settings: object)
     items, seen = [], Counter[str]()
     for row in rows:
         for query in queries:
-            about = [str(row.path), row.id, row.question, row.query, row.options, row.answer, query, settings]
+            about = [row.source, row.id, row.question, row.query, row.options, row.answer, query, settings]
             seen[text := json.dumps(about, sort_keys=True)] += 1
             items.append(Item(hashlib.sha256(f"{text}{seen[text]}".encode()).hexdigest()[:24], row, query))
     return items

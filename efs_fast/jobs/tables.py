@@ -18,7 +18,7 @@ class Record(NamedTuple):
     number: int
     """The row in a spreadsheet, the line in JSON Lines, or the place in a list; from 1."""
     values: dict[str, Any]
-    """By `column_name`."""
+    """By `column_name`, without the empty ones."""
     problem: str | None = None
 
 
@@ -27,6 +27,11 @@ def column_name(text: str) -> str:
 
 
 def read_records(path: Path, is_header: Callable[[Iterable[str]], bool]) -> list[Record]:
+    """Without the blank ones."""
+    return [record for record in _read(path, is_header) if record.values or record.problem]
+
+
+def _read(path: Path, is_header: Callable[[Iterable[str]], bool]) -> list[Record]:
     try:
         if path.suffix.lower() == ".parquet":
             require("parquet", "a Parquet file", "pyarrow")
@@ -45,6 +50,8 @@ def read_records(path: Path, is_header: Callable[[Iterable[str]], bool]) -> list
 def _record(number: int, row: Any) -> Record:
     if not isinstance(row, dict):
         return Record(number, {}, "it is not a JSON object")
+    # pandas writes NaN for an empty cell, and that alone is not equal to itself.
+    row = {name: value for name, value in row.items() if value not in (None, "") and value == value}
     # An exact name wins over one that only comes to the same.
     return Record(number, {column_name(name): value for name, value in row.items()} | row)
 
@@ -71,17 +78,22 @@ def _from_csv(text: str, is_header: Callable[[Iterable[str]], bool]) -> Iterator
         names = list(map(column_name, next(reader)))
         if twice := {name for name in names if name and names.count(name) > 1}:
             raise ValueError(f"it has two columns named {twice.pop()}")
-        ended, last = reader.line_num, max(n for n, name in enumerate(names) if name)
+        ended, rows = reader.line_num, []
         for number, cells in enumerate(reader, skipped + 2):
             ended, cells = reader.line_num, [cell.strip() for cell in cells]
             if any(cells) and list(map(column_name, cells)) != names:  # joined files repeat their header
-                spilt = f"it has more cells than the header; put text with {delimiter!r} in double quotes"
-                values = dict(zip(names, cells, strict=False))
-                yield Record(number, values, spilt if any(cells[last + 1 :]) else None)
+                rows.append((number, cells))
     except csv.Error as error:
         raise ValueError(
             f"line {skipped + ended + 1}: {error}; quote the whole cell, and double each quote inside it"
         ) from error
+    # Every row may end in a delimiter. If only some are too wide, a cell of theirs has been cut in two.
+    named = max(n for n, name in enumerate(names, 1) if name)
+    width = max(len(names), min((len(cells) for _, cells in rows), default=0))
+    spilt = f"it has more cells than the header; put text with {delimiter!r} in double quotes"
+    for number, cells in rows:
+        record = _record(number, dict(zip(names, cells, strict=False)))
+        yield record._replace(problem=spilt) if any(cells[named:]) or len(cells) > width else record
 
 
 def _find_header(lines: list[str], is_header: Callable[[Iterable[str]], bool]) -> tuple[int, str]:

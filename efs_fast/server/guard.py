@@ -1,53 +1,22 @@
 """What every request passes first: who may ask, how much, and the record of it."""
 
-import asyncio
-import json
 import logging
 import secrets
-from collections.abc import AsyncIterator
 from time import perf_counter
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from efs_fast.errors import EfsError
 from efs_fast.server import Refusal, is_loopback
+from efs_fast.server.bodies import json_response
 from efs_fast.server.metrics import Metrics
 
 logger = logging.getLogger(__name__)
 
 _PROBES = ("/healthz", "/readyz")
 _OPEN = (*_PROBES, "/docs", "/openapi.json")
-_SILENCE_SECONDS = 60
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
-
-
-def json_response(value: object, status: int = 200) -> Response:
-    # In ASCII, so that no file name or question can fail to encode.
-    return Response(json.dumps(value), status, _HEADERS.get(status), "application/json")
-
-
-async def body_chunks(request: Request) -> AsyncIterator[bytes]:
-    stream = request.stream()
-    try:
-        while (chunk := await asyncio.wait_for(anext(stream, None), _SILENCE_SECONDS)) is not None:
-            yield chunk
-    except TimeoutError:
-        raise Refusal(408, f"nothing arrived for {_SILENCE_SECONDS} s") from None
-    except ClientDisconnect:
-        raise Refusal(400, "the connection closed before the body was complete") from None
-
-
-async def small_body(request: Request, most_bytes: int) -> bytes:
-    body = bytearray()
-    async for chunk in body_chunks(request):
-        body += chunk
-        if len(body) > most_bytes:
-            raise Refusal(413, f"the body may have at most {most_bytes:,} bytes")
-    return bytes(body)
 
 
 class Guard:

@@ -48,9 +48,10 @@ class Queue(Places):
             self._runs[key].add_done_callback(partial(self._finished, key))
         return await asyncio.shield(self._runs[key])  # others may still want it
 
-    def _finished(self, key: Hashable, _: object) -> None:
+    def _finished(self, key: Hashable, run: asyncio.Future[Any]) -> None:
+        _ = run.cancelled() or run.exception()  # or asyncio logs it, if all its callers have left
         del self._runs[key]
         self.leave()
 
     def close(self) -> None:
-        self._pool.shutdown()
+        self._pool.shutdown(cancel_futures=True)

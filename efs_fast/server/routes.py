@@ -1,6 +1,5 @@
 """The HTTP interface. Bodies are read here and not by FastAPI, which would take any size."""
 
-import asyncio
 from importlib.metadata import version
 from typing import Any
 
@@ -11,7 +10,8 @@ from pydantic import ValidationError
 
 from efs_fast.limits import limit
 from efs_fast.server import Refusal
-from efs_fast.server.guard import Guard, body_chunks, json_response, small_body
+from efs_fast.server.bodies import LargeResponse, body_chunks, json_response, small_body, while_connected
+from efs_fast.server.guard import Guard
 from efs_fast.server.schemas import Answer, Problem, SelectRequest, Upload
 from efs_fast.server.service import Service
 
@@ -43,8 +43,8 @@ def make_app(service: Service) -> FastAPI:
         except ValidationError as error:
             problems = [f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in error.errors()[:5]]
             raise Refusal(422, "; ".join(problems)) from None
-        answer = await service.select(asked)
-        return await asyncio.to_thread(json_response, answer) if asked.images else json_response(answer)
+        answer = await while_connected(request, service.select(asked))
+        return LargeResponse(answer, service.sending) if asked.images else json_response(answer)
 
     @v1.post(
         "/videos",
@@ -76,7 +76,8 @@ def make_app(service: Service) -> FastAPI:
 
     @app.get("/healthz")
     async def health() -> dict[str, bool]:
-        """The process answers."""
+        """The process answers, and its GPU has not failed."""
+        service.check_alive()
         return {"alive": True}
 
     @app.get("/readyz", responses={503: {"model": Problem}})

@@ -5,14 +5,14 @@ import logging
 import os
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
 from time import perf_counter
 from typing import Any
 
-from efs_fast.errors import ArgumentError, EfsError, VideoError
+from efs_fast.errors import ArgumentError, VideoError
 from efs_fast.images import fitted, jpegs
 from efs_fast.index import VideoIndex
 from efs_fast.query import check_query
@@ -24,12 +24,14 @@ from efs_fast.server.queues import Places, Queue
 from efs_fast.server.schemas import SelectRequest, Upload
 from efs_fast.server.uploads import ID, Uploads
 from efs_fast.video.container import check_video
+from efs_fast.video.fetch import VideoFile
 from efs_fast.video.plan import sampling_rate
 
 logger = logging.getLogger(__name__)
 
 _ANSWER_PIXELS = 1 << 28  # of all images in one answer: 64 frames at 1440p, about 100 MB as base64
-_ARRIVING_UPLOADS = 8
+_TRANSFERS = 8  # of uploads at once, and of answers with images
+_RESCAN_SECONDS = 60
 
 
 class Service:
@@ -46,13 +48,19 @@ class Service:
         self._indexing = Queue("indexing", settings.queue, threads=1)
         self._images = Queue("image", settings.queue, threads=2)
         self._waiting = Places("waiting", 4 * settings.queue)  # requests, which may share one indexing
-        self._arriving = Places("upload", _ARRIVING_UPLOADS)
+        self._arriving = Places("upload", _TRANSFERS)
+        self.sending = Places("sending", _TRANSFERS)
         self._queues = self._questions, self._baselines, self._lookups, self._indexing, self._images
-        self.metrics = Metrics([*self._queues, self._waiting, self._arriving])
+        self.metrics = Metrics([*self._queues, self._waiting, self._arriving, self.sending])
         self._backlog: asyncio.Queue[str] = asyncio.Queue()
         self._progress: dict[tuple[Path, float], tuple[int, int]] = {}
 
+    def check_alive(self) -> None:
+        if self.ready and self.selector._pipeline.device_failed:
+            raise Refusal(503, "the GPU has failed; restart the server")
+
     def check_ready(self) -> None:
+        self.check_alive()
         if self.stopping or not self.ready:
             raise Refusal(503, "the server is stopping" if self.stopping else "the server is warming up")
 
@@ -64,24 +72,20 @@ class Service:
             sampling_rate(fps)
         path = self._path(request.video)
         with _refusing(path, request.video):
-            if request.method == "uniform":
-                selection = await self._lookups.run(
-                    partial(self.selector.select, path, fps=fps, **request.query())
-                )
-            else:
-                selection = await self._from_index(path, fps, request)
+            selection = await self._selection(path, fps, request)
             answer = selection.to_dict() | {"video": request.video}
             if request.images:
                 await self._images.run(partial(self._add_images, answer, selection, request.max_side))
         return answer
 
-    async def _from_index(self, path: Path, fps: float, request: SelectRequest) -> Selection:
+    async def _selection(self, path: Path, fps: float, request: SelectRequest) -> Selection:
         queue = self._questions if request.method == "efs" else self._baselines  # which can take seconds
         selection, found = await queue.run(partial(self._answer_if_resident, path, fps, request)), "memory"
+        if selection is None and request.method == "uniform":
+            return await queue.run(partial(self.selector.select, path, fps=fps, **request.query()))
         if selection is None:
-            with self._waiting:
-                index = await self._index(path, fps)
-                selection = await queue.run(partial(self._answer, index, request), admitted=True)
+            index = await self._index(path, fps, self._waiting)
+            selection = await queue.run(partial(self._answer, index, request), admitted=True)
             found = "disk" if index.cached else "nowhere"
         self.metrics.lookups.labels(found).inc()
         return selection
@@ -123,11 +127,12 @@ class Service:
         answer["timings"]["images"] = round(perf_counter() - began, 6)
         self.metrics.observe("images", {"total": answer["timings"]["images"]})
 
-    async def _index(self, path: Path, fps: float) -> VideoIndex:
+    async def _index(self, path: Path, fps: float, waiting: AbstractContextManager[None]) -> VideoIndex:
         key = path, fps
         if not self._indexing.has(key) and (index := await self._lookups.run(partial(self._find, *key), key)):
             return index
-        return await self._indexing.run(partial(self._make, *key), key)
+        with waiting:
+            return await self._indexing.run(partial(self._make, *key), key)
 
     def _find(self, path: Path, fps: float) -> VideoIndex | None:
         check_video(path)  # a bad video is not hashed, and does not queue behind a good one
@@ -149,7 +154,7 @@ class Service:
         finally:
             self._progress.pop((path, fps), None)
         if not path.exists():  # deleted just too late to stop it
-            self.selector.forget(path)
+            self.selector._forget(index._file.digest)
         if not index.cached:
             self.metrics.observe("indexing", index.timings)
             logger.info("indexed", extra={"fields": {"candidates": index.candidates, **index.timings}})
@@ -171,39 +176,50 @@ class Service:
 
     def delete(self, name: str) -> None:
         self.check_ready()
-        self.selector.forget(self.uploads.delete(name))
+        path, size, root = self.uploads.path(name), self.uploads.read(name).size_bytes, self.selector._root
+        with _refusing(path, name):
+            digest = VideoFile.at(path, root).digest
+        self.uploads.delete(name)
+        for other in self.uploads.of_size(size):
+            with suppress(VideoError):
+                if VideoFile.at(other, root).digest == digest:  # the same video, sent twice, has one index
+                    return
+        self.selector._forget(digest)
 
     async def index_uploads(self) -> None:
         """One at a time, so that requests for other new videos get their turns in between."""
-        for upload in await asyncio.to_thread(self.uploads.all):
-            if upload.state == "queued":
-                self._backlog.put_nowait(upload.id)
         while not self.stopping:
-            name = await self._backlog.get()
-            try:
-                await self._index_upload(name)
-            except Refusal as refusal:
-                if refusal.status == 429:
-                    self._backlog.put_nowait(name)
-                    await asyncio.sleep(1)
-            except Exception:  # it has no note, so the next start tries again
-                logger.exception("the indexing of %s failed", name)
+            # Those that were left by an earlier run, by a replica that stopped, or by a passing fault.
+            with suppress(OSError):
+                for upload in await asyncio.to_thread(self.uploads.all):
+                    if upload.state == "queued":
+                        self._backlog.put_nowait(upload.id)
+            with suppress(TimeoutError):
+                while not self.stopping:
+                    await self._try_upload(await asyncio.wait_for(self._backlog.get(), _RESCAN_SECONDS))
 
-    async def _index_upload(self, name: str) -> None:
-        upload, path = self.uploads.read(name), self.uploads.path(name)
-        if upload.state != "queued":
-            return
+    async def _try_upload(self, name: str) -> None:
         try:
-            index = await self._index(path, self.settings.fps)
+            with self.uploads.claimed(name):
+                if (upload := self.uploads.read(name)).state == "queued":
+                    await self._index_upload(upload, self.uploads.path(name))
+        except Refusal as refusal:
+            if refusal.status == 429:
+                self._backlog.put_nowait(name)
+                await asyncio.sleep(1)
+        except Exception:
+            logger.exception("the indexing of %s failed, and will be tried again", name)
+
+    async def _index_upload(self, upload: Upload, path: Path) -> None:
+        try:
+            index = await self._index(path, self.settings.fps, nullcontext())
             upload.state, upload.warnings = "ready", index.warnings
             upload.done = upload.candidates = index.candidates
             upload.duration_seconds = index.duration_seconds
             self._progress[path, self.settings.fps] = upload.done, upload.done
             await asyncio.to_thread(index.wait_until_saved)  # ready must still hold after a kill
-        except Refusal:
-            raise
-        except EfsError as error:
-            upload.state, upload.error = "failed", str(error).replace(str(path), name)
+        except VideoError as error:
+            upload.state, upload.error = "failed", str(error).replace(str(path), upload.id)
         try:
             await asyncio.to_thread(self.uploads.note, upload)
         finally:

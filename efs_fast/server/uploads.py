@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import fcntl
 import os
 import re
 import secrets
@@ -59,12 +60,24 @@ class Uploads:
         if not (self._folder / upload.id).exists():  # deleted meanwhile
             note.unlink(missing_ok=True)
 
-    def delete(self, name: str) -> Path:
+    def delete(self, name: str) -> None:
         path = self.path(name)
         path.unlink(missing_ok=True)
         path.with_suffix(".json").unlink(missing_ok=True)
         self._sync()
-        return path
+
+    def of_size(self, size_bytes: int) -> list[Path]:
+        return [path for path, found in self._files(ID) if found.st_size == size_bytes]
+
+    @contextmanager
+    def claimed(self, name: str) -> Iterator[None]:
+        """Keeps replicas that share the folder from indexing it too."""
+        with self.path(name).open("r+b") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Refusal(409, "another server is indexing it") from None
+            yield
 
     async def receive(self, chunks: AsyncIterator[bytes], declared_bytes: int) -> Upload:
         """Returns once the video would survive a power cut."""
