@@ -248,7 +248,7 @@ def test_an_lmms_task_holds_each_questions_exact_frames(efs, make_selector, vide
 
 @pytest.mark.weights
 def test_a_real_model_sees_the_cat_among_the_picks(example):
-    flags = ["--preset", "lite", "--model", SMOL, "-k", 2, "--fps", 0.2, "--method", "topk", "--json"]
+    flags = ["--preset", "lite", "--engine", "torch", "--model", SMOL, "-k", 1, "--fps", 1 / 6, "--json"]
     found = json.loads(run("ask", example, "What animal is in the video?", *flags, "--max-tokens", 12).stdout)
     assert "cat" in found["answer"].lower()
 

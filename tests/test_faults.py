@@ -140,7 +140,7 @@ def test_progress_is_not_kept_past_a_lost_frame_so_its_warning_comes_again(make_
         selector.index(video)
     found = make_selector().index(video).signals
     assert_same(found, make_selector(cache=False).index(video).signals)
-    assert "cannot be decoded" in found.warnings[-1]
+    assert "1 of the wanted frames cannot be decoded, from 3.0 s to 3.0 s" in found.warnings
 
 
 def test_progress_on_a_video_that_was_replaced_meanwhile_is_not_kept(

@@ -17,6 +17,11 @@ onnx = pytest.importorskip("onnx")
 pytestmark = pytest.mark.needs("tensorrt", "tensorrt_rtx")
 
 
+def runners(selector):
+    pipeline = selector._pipeline
+    return [pipeline.structure.vision, pipeline.relevance.vision, pipeline.relevance.head]
+
+
 def build_in_fp16(runner, folder):
     """With every attention on a fused kernel. Returns the engine's size."""
     graph, path = runner.graph, folder / "model.onnx"
@@ -38,18 +43,18 @@ def build_in_fp16(runner, folder):
 
 
 @pytest.mark.parametrize(
-    ("relevance", "part"), [("siglip", 0), *((m, n) for m in ("siglip", "blip2") for n in (1, 2))]
+    ("relevance", "part"), [("siglip", 0), *((m, n) for m in ("siglip", "blip2", "clip") for n in (1, 2))]
 )
 def test_every_graph_builds(relevance, part, make_selector, tiny, tmp_path):
-    runner = make_selector(relevance_model=tiny[relevance])._pipeline.runners[part]
+    runner = runners(make_selector(relevance_model=tiny[relevance]))[part]
     assert build_in_fp16(runner, tmp_path / "build") > 10_000
 
 
 @pytest.mark.slow
 def test_every_graph_builds_at_full_size(make_selector, tmp_path):
-    lite = make_selector(preset="lite", structure_model=None, relevance_model=None)._pipeline.runners
+    lite = runners(make_selector(preset="lite", structure_model=None, relevance_model=None))
     blip2 = checkpoints.blip2(tmp_path / "blip2", full_size=True)
-    paper = make_selector(structure_model="facebook/dinov2-base", relevance_model=blip2)._pipeline.runners
+    paper = runners(make_selector(structure_model="facebook/dinov2-base", relevance_model=blip2))
     for runner in [*lite, *paper]:
         size = build_in_fp16(runner, tmp_path / "build")
         print(runner.graph.name, size)

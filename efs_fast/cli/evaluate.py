@@ -31,9 +31,7 @@ def _several(text: str) -> Any:
 class Sweep:
     """Each takes several values, and every combination is run."""
 
-    k: Annotated[Values, Option("-k", "--k", metavar="A,B,...", help="Numbers of frames; 16 by default.")] = (
-        None
-    )
+    k: Annotated[Values, Option("-k", "--k", metavar="A,B,...", help="How many frames; else 16.")] = None
     method: Annotated[Values, _several(f"Beside uniform: {', '.join(METHODS)}. By default efs.")] = None
     events: Annotated[Values, _several("The most events (M).")] = None
     alpha: Annotated[Values, _several("Spread of the thresholds.")] = None
@@ -100,16 +98,8 @@ def evaluate(
             raise EfsError(f"{annotations} has no multiple-choice question; {rows[0].problem}")
         settings = [model, vars(answering)]
         if out is None:
-            about = [
-                annotations.absolute(),
-                job.videos,
-                job.options,
-                job.fps,
-                backend.models,
-                queries,
-                settings,
-            ]
-            digest = hashlib.sha256(json.dumps(about, default=str).encode()).hexdigest()
+            about = [annotations.absolute(), job.videos, job.options, job.fps, backend.models]
+            digest = hashlib.sha256(json.dumps([about, queries, settings], default=str).encode()).hexdigest()
             out = Path(f"{annotations.stem}.eval-{digest[:8]}.jsonl")
         if not job.quiet:
             print(f"The answers go to {printable(out)}", file=sys.stderr)

@@ -15,6 +15,7 @@ import uvicorn
 from efs_fast.errors import EfsError
 from efs_fast.selector import Selector
 from efs_fast.server import Settings
+from efs_fast.server.backlog import Backlog
 from efs_fast.server.routes import make_app
 from efs_fast.server.service import Service
 
@@ -34,8 +35,16 @@ class _JsonLines(logging.Formatter):
 class _Server(uvicorn.Server):
     def __init__(self, service: Service, make_selector: Callable[[], Selector]) -> None:
         patience = round(service.settings.drain_seconds) + _LAST_BATCH_SECONDS
-        options = {"log_config": None, "access_log": False, "server_header": False, "ws": "none"}
-        super().__init__(uvicorn.Config(make_app(service), timeout_graceful_shutdown=patience, **options))  # type: ignore[arg-type]
+        self._backlog = Backlog(service)
+        config = uvicorn.Config(
+            make_app(service, self._backlog),
+            timeout_graceful_shutdown=patience,
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            ws="none",
+        )
+        super().__init__(config)
         self._service, self._make_selector = service, make_selector
         self.failure: Exception | None = None
 
@@ -49,7 +58,7 @@ class _Server(uvicorn.Server):
             await asyncio.to_thread(selector.warm_up)
             self._service.ready = True
             logger.info("ready", extra={"fields": asdict(selector.config)})
-            await self._service.index_uploads()
+            await self._backlog.work()
         except Exception as error:
             self.failure, self.should_exit = error, True
 

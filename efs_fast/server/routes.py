@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from efs_fast.limits import limit
 from efs_fast.server import Refusal
+from efs_fast.server.backlog import Backlog
 from efs_fast.server.bodies import LargeResponse, body_chunks, json_response, small_body, while_connected
 from efs_fast.server.guard import Guard
 from efs_fast.server.schemas import Answer, Problem, SelectRequest, Upload
@@ -20,7 +21,7 @@ def _takes(kind: str, schema: dict[str, Any]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {kind: {"schema": schema}}}}
 
 
-def make_app(service: Service) -> FastAPI:
+def make_app(service: Service, backlog: Backlog) -> FastAPI:
     app = FastAPI(title="efs-fast", version=version("efs-fast"), redoc_url=None)
     app.add_middleware(Guard, api_key=service.settings.api_key, metrics=service.metrics)
     v1 = APIRouter(
@@ -55,24 +56,24 @@ def make_app(service: Service) -> FastAPI:
         """Stores the body, which is the video file itself, and indexes it in the background."""
         if request.headers.get("content-type", "").startswith(("multipart/", "application/json")):
             raise Refusal(415, "send the file itself as the body, as with curl -X POST -T FILE")
-        stored = await service.upload(body_chunks(request), int(request.headers.get("content-length", 0)))
+        stored = await backlog.add(body_chunks(request), int(request.headers.get("content-length", 0)))
         response.headers["Location"] = f"/v1/videos/{stored.id}"
         return stored
 
     @v1.get("/videos")
     def uploads() -> list[Upload]:
         """All uploads, the oldest first."""
-        return list(map(service.with_progress, service.uploads.all()))
+        return list(map(backlog.with_progress, service.uploads.all()))
 
     @v1.get("/videos/{id}")
     def progress(id: str) -> Upload:
         """How far an upload's indexing has come."""
-        return service.with_progress(service.uploads.read(id))
+        return backlog.with_progress(service.uploads.read(id))
 
     @v1.delete("/videos/{id}", status_code=204)
     def delete(id: str) -> None:
         """Removes an upload and its indexes, and stops its indexing."""
-        service.delete(id)
+        backlog.delete(id)
 
     @app.get("/healthz")
     async def health() -> dict[str, bool]:

@@ -1,11 +1,10 @@
 """The way from a request to its answer. Each kind of work has its own queue, so none waits for another."""
 
-import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
@@ -21,17 +20,15 @@ from efs_fast.selector import Selector
 from efs_fast.server import Refusal, Settings
 from efs_fast.server.metrics import Metrics
 from efs_fast.server.queues import Places, Queue
-from efs_fast.server.schemas import SelectRequest, Upload
+from efs_fast.server.schemas import SelectRequest
 from efs_fast.server.uploads import ID, Uploads
 from efs_fast.video.container import check_video
-from efs_fast.video.fetch import VideoFile
 from efs_fast.video.plan import sampling_rate
 
 logger = logging.getLogger(__name__)
 
 _ANSWER_PIXELS = 1 << 28  # of all images in one answer: 64 frames at 1440p, about 100 MB as base64
 _TRANSFERS = 8  # of uploads at once, and of answers with images
-_RESCAN_SECONDS = 60
 
 
 class Service:
@@ -48,12 +45,11 @@ class Service:
         self._indexing = Queue("indexing", settings.queue, threads=1)
         self._images = Queue("image", settings.queue, threads=2)
         self._waiting = Places("waiting", 4 * settings.queue)  # requests, which may share one indexing
-        self._arriving = Places("upload", _TRANSFERS)
+        self.arriving = Places("upload", _TRANSFERS)
         self.sending = Places("sending", _TRANSFERS)
         self._queues = self._questions, self._baselines, self._lookups, self._indexing, self._images
-        self.metrics = Metrics([*self._queues, self._waiting, self._arriving, self.sending])
-        self._backlog: asyncio.Queue[str] = asyncio.Queue()
-        self._progress: dict[tuple[Path, float], tuple[int, int]] = {}
+        self.metrics = Metrics([*self._queues, self._waiting, self.arriving, self.sending])
+        self.progress: dict[tuple[Path, float], tuple[int, int]] = {}
 
     def check_alive(self) -> None:
         if self.ready and self.selector._pipeline.device_failed:
@@ -67,11 +63,11 @@ class Service:
     async def select(self, request: SelectRequest) -> dict[str, Any]:
         self.check_ready()
         fps = self.settings.fps if request.fps is None else request.fps
-        with _refusing(None, request.video):
+        with refusing(None, request.video):
             check_query(**request.query())
             sampling_rate(fps)
         path = self._path(request.video)
-        with _refusing(path, request.video):
+        with refusing(path, request.video):
             selection = await self._selection(path, fps, request)
             answer = selection.to_dict() | {"video": request.video}
             if request.images:
@@ -84,7 +80,7 @@ class Service:
         if selection is None and request.method == "uniform":
             return await queue.run(partial(self.selector.select, path, fps=fps, **request.query()))
         if selection is None:
-            index = await self._index(path, fps, self._waiting)
+            index = await self.index(path, fps, self._waiting)
             selection = await queue.run(partial(self._answer, index, request), admitted=True)
             found = "disk" if index.cached else "nowhere"
         self.metrics.lookups.labels(found).inc()
@@ -127,7 +123,7 @@ class Service:
         answer["timings"]["images"] = round(perf_counter() - began, 6)
         self.metrics.observe("images", {"total": answer["timings"]["images"]})
 
-    async def _index(self, path: Path, fps: float, waiting: AbstractContextManager[None]) -> VideoIndex:
+    async def index(self, path: Path, fps: float, waiting: AbstractContextManager[None]) -> VideoIndex:
         key = path, fps
         if not self._indexing.has(key) and (index := await self._lookups.run(partial(self._find, *key), key)):
             return index
@@ -140,7 +136,7 @@ class Service:
 
     def _make(self, path: Path, fps: float) -> VideoIndex:
         def on_progress(done: int, count: int) -> None:
-            self._progress[path, fps] = done, count
+            self.progress[path, fps] = done, count
             if not path.exists():
                 raise VideoError(f"{path} was deleted")
             if self.stopping:
@@ -152,78 +148,13 @@ class Service:
         except CancelledError:
             raise Refusal(503, "the server is stopping") from None
         finally:
-            self._progress.pop((path, fps), None)
+            self.progress.pop((path, fps), None)
         if not path.exists():  # deleted just too late to stop it
             self.selector._forget(index._file.digest)
         if not index.cached:
             self.metrics.observe("indexing", index.timings)
             logger.info("indexed", extra={"fields": {"candidates": index.candidates, **index.timings}})
         return index
-
-    async def upload(self, chunks: AsyncIterator[bytes], declared_bytes: int) -> Upload:
-        if self._backlog.qsize() + self._arriving.taken >= self.settings.queue:
-            raise Refusal(429, "too many uploads wait to be indexed")
-        with self._arriving:
-            upload = await self.uploads.receive(chunks, declared_bytes)
-        self._backlog.put_nowait(upload.id)
-        return upload
-
-    def with_progress(self, upload: Upload) -> Upload:
-        key = self.settings.upload_dir / upload.id, self.settings.fps
-        if upload.state == "queued" and (progress := self._progress.get(key)):
-            upload.state, (upload.done, upload.candidates) = "indexing", progress
-        return upload
-
-    def delete(self, name: str) -> None:
-        self.check_ready()
-        path, size, root = self.uploads.path(name), self.uploads.read(name).size_bytes, self.selector._root
-        with _refusing(path, name):
-            digest = VideoFile.at(path, root).digest
-        self.uploads.delete(name)
-        for other in self.uploads.of_size(size):
-            with suppress(VideoError):
-                if VideoFile.at(other, root).digest == digest:  # the same video, sent twice, has one index
-                    return
-        self.selector._forget(digest)
-
-    async def index_uploads(self) -> None:
-        """One at a time, so that requests for other new videos get their turns in between."""
-        while not self.stopping:
-            # Those that were left by an earlier run, by a replica that stopped, or by a passing fault.
-            with suppress(OSError):
-                for upload in await asyncio.to_thread(self.uploads.all):
-                    if upload.state == "queued":
-                        self._backlog.put_nowait(upload.id)
-            with suppress(TimeoutError):
-                while not self.stopping:
-                    await self._try_upload(await asyncio.wait_for(self._backlog.get(), _RESCAN_SECONDS))
-
-    async def _try_upload(self, name: str) -> None:
-        try:
-            with self.uploads.claimed(name):
-                if (upload := self.uploads.read(name)).state == "queued":
-                    await self._index_upload(upload, self.uploads.path(name))
-        except Refusal as refusal:
-            if refusal.status == 429:
-                self._backlog.put_nowait(name)
-                await asyncio.sleep(1)
-        except Exception:
-            logger.exception("the indexing of %s failed, and will be tried again", name)
-
-    async def _index_upload(self, upload: Upload, path: Path) -> None:
-        try:
-            index = await self._index(path, self.settings.fps, nullcontext())
-            upload.state, upload.warnings = "ready", index.warnings
-            upload.done = upload.candidates = index.candidates
-            upload.duration_seconds = index.duration_seconds
-            self._progress[path, self.settings.fps] = upload.done, upload.done
-            await asyncio.to_thread(index.wait_until_saved)  # ready must still hold after a kill
-        except VideoError as error:
-            upload.state, upload.error = "failed", str(error).replace(str(path), upload.id)
-        try:
-            await asyncio.to_thread(self.uploads.note, upload)
-        finally:
-            self._progress.pop((path, self.settings.fps), None)
 
     def close(self) -> None:
         self.stopping = True
@@ -233,7 +164,7 @@ class Service:
 
 
 @contextmanager
-def _refusing(path: Path | None, name: str) -> Iterator[None]:
+def refusing(path: Path | None, name: str) -> Iterator[None]:
     """Gives errors their status, and the caller's name for the video in place of the server's."""
     try:
         yield
