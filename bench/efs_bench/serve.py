@@ -20,6 +20,7 @@ from efs_bench.server_process import Reply, Server
 from efs_fast.cli.options import Backend
 from efs_fast.errors import EfsError
 
+_REST_SECONDS = 2.5  # so that memory is read with no request's frames in it
 _PARTS = 4  # of the mixed load, after each of which memory is read
 
 
@@ -140,5 +141,6 @@ def _mixed(server: Server, root: Path, clients: int, count: int) -> dict[str, An
     with ThreadPoolExecutor(clients) as pool:
         for part in range(_PARTS):
             statuses.update(pool.map(lambda send: send().status, requests[part::_PARTS]))
+            time.sleep(_REST_SECONDS)
             resident.append(server.metric("process_resident_memory_bytes") / 1e6)
     return {"statuses": dict(sorted(statuses.items())), "resident_mb": resident}

@@ -1,6 +1,7 @@
 """The server's life: listen, warm up, serve, drain."""
 
 import asyncio
+import ctypes
 import json
 import logging
 import os
@@ -21,6 +22,7 @@ from efs_fast.server.service import Service
 
 logger = logging.getLogger(__name__)
 
+_TRIM_SECONDS = 2
 _LAST_BATCH_SECONDS = 20  # for indexing to stop, and its callers to be told
 
 
@@ -30,6 +32,13 @@ class _JsonLines(logging.Formatter):
         line = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
         trace = {"traceback": self.formatException(record.exc_info)} if record.exc_info else {}
         return json.dumps(line | getattr(record, "fields", {}) | trace)
+
+
+async def _return_freed_memory() -> None:
+    """glibc keeps what each passing decoder thread has freed, so the process would creep upwards."""
+    while trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        await asyncio.sleep(_TRIM_SECONDS)
+        await asyncio.to_thread(trim, 0)
 
 
 class _Server(uvicorn.Server):
@@ -58,7 +67,7 @@ class _Server(uvicorn.Server):
             await asyncio.to_thread(selector.warm_up)
             self._service.ready = True
             logger.info("ready", extra={"fields": asdict(selector.config)})
-            await self._backlog.work()
+            await asyncio.gather(self._backlog.work(), _return_freed_memory())
         except Exception as error:
             self.failure, self.should_exit = error, True
 
