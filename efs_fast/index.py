@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -82,15 +82,11 @@ class VideoIndex:
         else:
             detect = partial(scene_starts, self._file, signals.timeline, source)
             picks, relevance = self._pipeline.pick(signals, question, recipe, timings, detect)
-            candidates, starts = (
-                Candidates(signals.timeline, source, signals.features, relevance),
-                picks.event_starts,
-            )
+            candidates = replace(candidates, features=signals.features, relevance=relevance)
+            starts, scores = picks.event_starts, relevance[picks.indices].tolist()
             frames = [
                 SelectedFrame(seconds(source[i]), source[i], i, bisect_right(starts, i) - 1, role, score)
-                for i, role, score in zip(
-                    picks.indices, picks.roles, relevance[picks.indices].tolist(), strict=True
-                )
+                for i, role, score in zip(picks.indices, picks.roles, scores, strict=True)
             ]
         edges = [0.0, *(seconds(source[i]) for i in starts[1:]), self.duration_seconds]
         return Selection(

@@ -74,6 +74,8 @@ class Selection:
 
     def images(self, max_side: int | None = None) -> list[Image.Image]:
         """The very frames that were scored, in the order of `frames`: upright, RGB, shrunk only if asked."""
+        if max_side is None:  # all are kept anyway, and a file that cannot be seeked is decoded only once
+            return list(map(Image.fromarray, self._fetch([frame.frame_index for frame in self.frames])))
         return list(shrunk(self, max_side))
 
     def messages(self, prompt: str | None = None, max_side: int | None = None) -> handoff.Messages:

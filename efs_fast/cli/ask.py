@@ -45,10 +45,8 @@ def ask(
                 selection = selector.select(video, question, **query)
                 messages.warn(selection.warnings)
                 with step(not flags.quiet, "Answering"), span("answering"):
-                    began, answer = (
-                        perf_counter(),
-                        answerer.answer(f"{question}\n{instruction}".strip(), selection),
-                    )
+                    began = perf_counter()
+                    answer = answerer.answer(f"{question}\n{instruction}".strip(), selection)
                 selection.timings["answering"] = round(perf_counter() - began, 6)
                 if flags.as_json:
                     print_json(selection.to_dict() | {"model": model, "answer": answer})

@@ -25,10 +25,10 @@ def batch(
     with reporting():
         rows = job.rows(manifest)
         with job.finished(rows, [{"k": k, **vars(tuning)}], out, backend, Worker) as (results, earlier):
-            failed = sum("error" in result for result in results.read())
-            warned = sum(bool(result.get("warnings")) for result in results.read())
+            notable = [result for result in results.read() if "error" in result or result["warnings"]]
+            failed = sum("error" in result for result in notable)
             print_line(
                 f"{out}: {len(rows)} rows, of which {len(rows) - failed} done ({earlier} by an earlier run,"
-                f" {warned} with warnings) and {failed} failed"
+                f" {len(notable) - failed} with warnings) and {failed} failed"
             )
-            raise_failures(results.read(), out)
+            raise_failures(notable, out)

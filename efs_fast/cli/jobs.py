@@ -14,7 +14,6 @@ from typer.core import TyperCommand
 from efs_fast.cli.options import Backend, Fps, Quiet
 from efs_fast.errors import ArgumentError, EfsError
 from efs_fast.jobs.manifest import Row, read_manifest
-from efs_fast.jobs.on_ray import on_ray
 from efs_fast.jobs.results import Result, Results
 from efs_fast.jobs.runner import Executor, Worker, in_process, make_items, run
 from efs_fast.progress import step
@@ -71,19 +70,16 @@ class Job:
         if self.workers and self.ray is None:
             raise ArgumentError("--workers needs --ray")
         items = make_items(rows, [query | {"fps": self.fps} for query in queries], [backend.models, settings])
+        make_worker = partial(worker, partial(backend.selector_for, methods, quiet=True))
         execute: Executor = in_process
         if self.ray is not None:
+            from efs_fast.jobs.on_ray import on_ray
+
             execute = partial(on_ray, self.ray, self.workers, backend.device)
         with Results(out, {item.key: item.head for item in items}) as results:
             earlier = sum(results.has(item.key) for item in items)
             with step(not self.quiet, "Questions", len(items) - earlier) as advance:
-                run(
-                    items,
-                    results,
-                    partial(worker, partial(backend.selector_for, methods, quiet=True)),
-                    execute,
-                    advance,
-                )
+                run(items, results, make_worker, execute, advance)
             yield results, earlier
 
 
