@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from efs_fast.errors import ArgumentError, BackendError, EfsError, ModelError, VideoError
-from efs_fast.trace import profile
+from efs_fast.base.errors import ArgumentError, BackendError, EfsError, ModelError, VideoError
+from efs_fast.base.trace import profile
 
 if TYPE_CHECKING:
     from efs_fast.index import VideoIndex
-    from efs_fast.query import select_from_signals
-    from efs_fast.selection import Event, SelectedFrame, Selection
+    from efs_fast.methods.query import select_from_signals
+    from efs_fast.results.selection import Event, SelectedFrame, Selection
     from efs_fast.selector import Selector
     from efs_fast.video.sampling import Frame, sample_frames
 
@@ -32,14 +32,14 @@ __all__ = [
 
 # Imported on first use: torch takes seconds, and sampling, the kernels and `efs --help` do without it.
 _MODULES = {
-    "Event": "selection",
+    "Event": "results.selection",
     "Frame": "video.sampling",
-    "SelectedFrame": "selection",
-    "Selection": "selection",
+    "SelectedFrame": "results.selection",
+    "Selection": "results.selection",
     "Selector": "selector",
     "VideoIndex": "index",
     "sample_frames": "video.sampling",
-    "select_from_signals": "query",
+    "select_from_signals": "methods.query",
 }
 
 

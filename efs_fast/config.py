@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from efs_engines import ENGINES, PRECISIONS
-from efs_fast.errors import ArgumentError, check_choice
+from efs_fast.base.errors import ArgumentError, check_choice
 from efs_fast.video.decoders import DECODERS
 from efs_kernels import KERNELS
 

@@ -7,13 +7,13 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from efs_fast.cache.lru import Lru
-from efs_fast.methods import Recipe
+from efs_fast.base.lru import Lru
+from efs_fast.base.timing import Timings
+from efs_fast.indexing.signals import Signals
+from efs_fast.methods.query import check_query
+from efs_fast.methods.recipe import Recipe
 from efs_fast.pipeline import Pipeline
-from efs_fast.query import check_query
-from efs_fast.selection import Candidates, Event, SelectedFrame, Selection
-from efs_fast.signals import Signals
-from efs_fast.timing import Timings
+from efs_fast.results.selection import Candidates, Event, SelectedFrame, Selection
 from efs_fast.video.fetch import VideoFile, fetch_frames
 from efs_fast.video.picture import Pixels
 from efs_fast.video.scene_cuts import scene_starts

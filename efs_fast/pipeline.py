@@ -21,20 +21,20 @@ from torch import Tensor
 from efs_engines import EngineError
 from efs_engines.cuda_graphs import padded_batch
 from efs_engines.runtime import Loaded, Runtime
-from efs_fast.batching import Batch, batches, resized
-from efs_fast.cache import engine_cache
-from efs_fast.cache.resume import Piece, Resume
+from efs_fast.base.errors import BackendError, ModelError, VideoError, first_line, reraise
+from efs_fast.base.folders import engine_cache
+from efs_fast.base.limits import check_limit
+from efs_fast.base.progress import OnProgress, step
+from efs_fast.base.threads import Prefetch
+from efs_fast.base.timing import Timings
 from efs_fast.config import Config
-from efs_fast.errors import BackendError, ModelError, VideoError, first_line, reraise
-from efs_fast.indexing import Growing
-from efs_fast.limits import check_limit
-from efs_fast.methods import Recipe, pick
+from efs_fast.indexing.batching import Batch, batches, resized
+from efs_fast.indexing.growing import Growing
+from efs_fast.indexing.right_of_way import RightOfWay
+from efs_fast.indexing.signals import Signals, spill
+from efs_fast.methods.recipe import Recipe, pick
 from efs_fast.models import relevance_model, structure_model
-from efs_fast.progress import OnProgress, step
-from efs_fast.right_of_way import RightOfWay
-from efs_fast.signals import Signals, spill
-from efs_fast.threads import Prefetch
-from efs_fast.timing import Timings
+from efs_fast.store.resume import Piece, Resume
 from efs_fast.video.decoders import Decoders
 from efs_fast.video.job import Job
 from efs_fast.video.plan import plan_samples

@@ -11,21 +11,21 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, Self
 
-from efs_fast.cache import cache_root
-from efs_fast.cache.digests import recent_digest
-from efs_fast.cache.index_format import FORMAT_VERSION
-from efs_fast.cache.indexes import Indexes
+from efs_fast.base.devices import choose_device
+from efs_fast.base.digests import recent_digest
+from efs_fast.base.errors import ArgumentError, VideoError
+from efs_fast.base.folders import cache_root
+from efs_fast.base.limits import limit
+from efs_fast.base.progress import OnProgress
+from efs_fast.base.timing import Timings
 from efs_fast.config import CACHE_GB, RESIDENT_GB, Config, check_flags, choose_models, gigabytes
-from efs_fast.devices import choose_device
-from efs_fast.errors import ArgumentError, VideoError
 from efs_fast.index import VideoIndex
-from efs_fast.limits import limit
+from efs_fast.indexing.signals import Signals
+from efs_fast.methods.query import check_query
 from efs_fast.pipeline import Pipeline
-from efs_fast.progress import OnProgress
-from efs_fast.query import check_query
-from efs_fast.selection import Selection
-from efs_fast.signals import Signals
-from efs_fast.timing import Timings
+from efs_fast.results.selection import Selection
+from efs_fast.store.index_format import FORMAT_VERSION
+from efs_fast.store.indexes import Indexes
 from efs_fast.uniform import UniformSelector
 from efs_fast.video import cpu_decoder
 from efs_fast.video.fetch import VideoFile

@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from efs_fast.cache.lru import Lru
+from efs_fast.base.lru import Lru
+from efs_fast.base.timing import Timings
 from efs_fast.config import Config
-from efs_fast.query import check_query
-from efs_fast.selection import Candidates, Event, Selection
-from efs_fast.timing import Timings
+from efs_fast.methods.query import check_query
+from efs_fast.results.selection import Candidates, Event, Selection
 from efs_fast.video.fetch import VideoFile, fetch_frames
 from efs_fast.video.picture import Pixels
 from efs_fast.video.plan import plan_samples, sampling_rate

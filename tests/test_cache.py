@@ -11,9 +11,10 @@ import torch
 import videos
 from efs_bench import checkpoints
 from efs_fast import ModelError, VideoError
-from efs_fast.cache import digests, index_format, indexes
-from efs_fast.cache.index_store import IndexStore
-from efs_fast.cache.lru import Lru
+from efs_fast.base import digests
+from efs_fast.base.lru import Lru
+from efs_fast.store import index_format, indexes
+from efs_fast.store.index_store import IndexStore
 
 
 @pytest.fixture

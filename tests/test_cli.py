@@ -9,8 +9,8 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import videos
+from efs_fast.base.clock import clock
 from efs_fast.cli import app
-from efs_fast.clock import clock
 
 
 @pytest.fixture

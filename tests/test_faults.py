@@ -13,9 +13,9 @@ import torch
 
 import videos
 from efs_fast import EfsError, VideoError
-from efs_fast.cache import resume
-from efs_fast.cache.index_store import IndexStore
 from efs_fast.cli.save import save_frames
+from efs_fast.store import resume
+from efs_fast.store.index_store import IndexStore
 from efs_fast.video import container, cpu_decoder
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork")

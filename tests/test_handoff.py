@@ -134,7 +134,7 @@ def test_a_report_shows_the_frames_and_keeps_text_as_text(make_selector, video, 
 
 
 def test_a_long_curve_keeps_a_single_peak_in_few_points():
-    from efs_fast.report.figures import WIDTH, _chart
+    from efs_fast.results.report.figures import WIDTH, _chart
 
     values = np.zeros(10_800)
     values[5000] = 1

@@ -14,7 +14,7 @@ from efs_bench.quality.montage import RATE, Clip, Shot, plan_shots
 from efs_bench.quality.scoring import marks
 from efs_bench.selection import made_up_signals
 from efs_fast import ArgumentError, sample_frames, select_from_signals
-from efs_fast.methods import DETECTORS, METHODS, Recipe, pick
+from efs_fast.methods.recipe import DETECTORS, METHODS, Recipe, pick
 from efs_kernels import Picks, ablations, baselines, load_kernels
 
 

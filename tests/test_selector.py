@@ -9,8 +9,9 @@ import torch
 
 import efs_fast
 import videos
-from efs_fast import ArgumentError, BackendError, VideoError, sample_frames, select_from_signals, signals
+from efs_fast import ArgumentError, BackendError, VideoError, sample_frames, select_from_signals
 from efs_fast.config import choose_models
+from efs_fast.indexing import signals
 from efs_fast.video import cpu_decoder
 
 

@@ -21,7 +21,7 @@ import videos
 from efs_bench.cli import app as bench
 from efs_bench.server_process import Server
 from efs_fast.cli import app
-from efs_fast.right_of_way import RightOfWay
+from efs_fast.indexing.right_of_way import RightOfWay
 from efs_fast.server import Refusal
 from efs_fast.server.queues import Queue
 

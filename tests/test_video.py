@@ -11,7 +11,7 @@ from PIL import Image
 
 import videos
 from efs_fast import ArgumentError, VideoError, sample_frames
-from efs_fast.threads import Prefetch
+from efs_fast.base.threads import Prefetch
 from efs_fast.video import cpu_decoder, mp4
 from efs_fast.video.container import open_video
 from efs_fast.video.job import Job

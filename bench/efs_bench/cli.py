@@ -9,10 +9,10 @@ import typer
 
 from efs_bench.quality.command import quality
 from efs_bench.table6.command import table6
+from efs_fast.base.clock import clock
+from efs_fast.base.errors import EfsError, require, reraise
 from efs_fast.cli.options import Backend, Fps, Json, with_flags
 from efs_fast.cli.output import print_json, print_line, print_table, reporting
-from efs_fast.clock import clock
-from efs_fast.errors import EfsError, require, reraise
 from efs_fast.video.container import check_video
 from efs_fast.video.plan import sampling_rate
 

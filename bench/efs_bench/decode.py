@@ -14,7 +14,7 @@ from av.video.reformatter import VideoReformatter
 
 from efs_bench.measure import Cost, interleaved
 from efs_fast import sample_frames
-from efs_fast.errors import first_line
+from efs_fast.base.errors import first_line
 from efs_fast.video.decoders import DECODERS
 
 Frames = Iterator[np.ndarray]

@@ -13,8 +13,8 @@ import av
 import numpy as np
 from PIL import Image, ImageOps
 
+from efs_fast.base.threads import usable_cores
 from efs_fast.models.pixels import probe_images
-from efs_fast.threads import usable_cores
 from efs_fast.video.container import fraction, open_video
 from efs_fast.video.picture import Converter, Geometry
 

@@ -17,14 +17,14 @@ from efs_bench.measure import interleaved
 from efs_bench.questions import time_questions
 from efs_bench.selection import made_up_signals
 from efs_fast import ModelError, Selector, select_from_signals
-from efs_fast.batching import resized
-from efs_fast.cache import cache_root
+from efs_fast.base.devices import choose_device
+from efs_fast.base.folders import cache_root
+from efs_fast.base.threads import usable_cores
+from efs_fast.cli.diagnosis import examine
 from efs_fast.config import PRESETS
-from efs_fast.devices import choose_device
-from efs_fast.doctor import examine
+from efs_fast.indexing.batching import resized
 from efs_fast.models import RELEVANCE_MODELS, STRUCTURE_MODELS
 from efs_fast.models.checkpoint import find_checkpoint
-from efs_fast.threads import usable_cores
 from efs_fast.video.job import Job
 from efs_fast.video.plan import plan_samples
 from efs_fast.video.timeline import read_timeline

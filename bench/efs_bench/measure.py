@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 from time import perf_counter, process_time
 
-from efs_fast.cache import cache_root, engine_cache
+from efs_fast.base.folders import cache_root, engine_cache
 from efs_fast.cli.options import Backend
 
 

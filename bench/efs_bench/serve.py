@@ -17,8 +17,8 @@ from efs_bench.footage import make_videos
 from efs_bench.measure import with_own_indexes
 from efs_bench.questions import QUESTIONS
 from efs_bench.server_process import Reply, Server
+from efs_fast.base.errors import EfsError
 from efs_fast.cli.options import Backend
-from efs_fast.errors import EfsError
 
 _REST_SECONDS = 2.5  # so that memory is read with no request's frames in it
 _PARTS = 4  # of the mixed load, after each of which memory is read

@@ -12,7 +12,7 @@ from pathlib import Path
 from threading import local
 from typing import Any, NamedTuple
 
-from efs_fast.errors import EfsError
+from efs_fast.base.errors import EfsError
 
 
 class Reply(NamedTuple):

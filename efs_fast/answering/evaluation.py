@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 from efs_fast.answering import Answerer
 from efs_fast.answering.choices import choice_prompt, chosen_letter, right_letter
 from efs_fast.answering.part_efs import as_uniform, is_general
-from efs_fast.errors import ModelError, RefusedError
+from efs_fast.base.errors import ModelError, RefusedError
 from efs_fast.jobs.manifest import Row
 from efs_fast.jobs.results import Result
 from efs_fast.jobs.runner import Item, MakeSelector, Worker
 
 if TYPE_CHECKING:
-    from efs_fast.selection import Selection
+    from efs_fast.results.selection import Selection
 
 _MOST_REFUSALS = 5
 _Z = 1.959964  # for 95%

@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
-from efs_fast.devices import choose_device
-from efs_fast.errors import BackendError, ModelError, RefusedError, first_line
-from efs_fast.handoff import as_text, templated
+from efs_fast.base.devices import choose_device
+from efs_fast.base.errors import BackendError, ModelError, RefusedError, first_line
 from efs_fast.models.checkpoint import explained, quiet_transformers
-from efs_fast.selection import Selection
+from efs_fast.results.handoff import as_text, templated
+from efs_fast.results.selection import Selection
 
 
 class LocalModel:

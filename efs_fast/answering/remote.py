@@ -5,8 +5,8 @@ from typing import Any
 
 import openai
 
-from efs_fast.errors import ArgumentError, ModelError, RefusedError, first_line
-from efs_fast.selection import Selection
+from efs_fast.base.errors import ArgumentError, ModelError, RefusedError, first_line
+from efs_fast.results.selection import Selection
 
 
 class RemoteModel:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from efs_fast.answering import Answerer
-from efs_fast.errors import ArgumentError, require
+from efs_fast.base.errors import ArgumentError, require
 
 Model = Annotated[
     str, Option(metavar="NAME", help="The answering model: a Hub name, a folder, or its name at --base-url.")

@@ -6,12 +6,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from efs_fast.answering.part_efs import as_uniform, is_general
+from efs_fast.base.progress import step
+from efs_fast.base.trace import span
 from efs_fast.cli.answering import Answering, Model
 from efs_fast.cli.options import Backend, Tuning, ablation, with_flags
 from efs_fast.cli.output import print_json, print_line, reporting
 from efs_fast.cli.select import Everyday, Video
-from efs_fast.progress import step
-from efs_fast.trace import span
 
 
 @with_flags

@@ -9,13 +9,13 @@ from typing import Annotated, Any
 import typer
 from rich.filesize import decimal
 
-from efs_fast.cache import cache_root, engine_cache
-from efs_fast.cache.digests import forget_digests
-from efs_fast.cache.index_store import Entry, IndexStore
+from efs_fast.base.digests import forget_digests
+from efs_fast.base.errors import EfsError, reraise
+from efs_fast.base.folders import cache_root, engine_cache
 from efs_fast.cli.options import CacheDir, CacheGb, Json
 from efs_fast.cli.output import print_json, print_line, print_table, reporting
 from efs_fast.config import CACHE_GB, gigabytes
-from efs_fast.errors import EfsError, reraise
+from efs_fast.store.index_store import Entry, IndexStore
 
 app = typer.Typer(help="Show or empty the cached indexes and engines.")
 

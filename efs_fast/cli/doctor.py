@@ -13,7 +13,7 @@ def doctor(
     as_json: Json = False, device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto"
 ) -> None:
     """Show each back end, whether it can run here, and if not what to install."""
-    from efs_fast.doctor import examine
+    from efs_fast.cli.diagnosis import examine
 
     with reporting():
         findings = examine(device)

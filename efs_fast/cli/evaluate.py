@@ -13,12 +13,12 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from efs_fast.answering.evaluation import Examinee, checked, summarise
+from efs_fast.base.errors import ArgumentError, EfsError
 from efs_fast.cli.answering import Answering, Model
 from efs_fast.cli.jobs import Job, raise_failures
 from efs_fast.cli.options import Backend, Json, Tuning, ablation, with_flags
 from efs_fast.cli.output import print_json, print_line, print_table, printable, reporting
-from efs_fast.errors import ArgumentError, EfsError
-from efs_fast.methods import ANCHORS, METHODS, PARTITIONS
+from efs_fast.methods.recipe import ANCHORS, METHODS, PARTITIONS
 
 Values = list[str] | None
 

@@ -5,12 +5,12 @@ from typing import Annotated
 
 from typer import Argument
 
-from efs_fast.cache import cache_root
+from efs_fast.base.clock import clock
+from efs_fast.base.errors import EfsError
+from efs_fast.base.folders import cache_root
 from efs_fast.cli.options import Backend, Fps, Json, Quiet, with_flags
 from efs_fast.cli.output import print_json, print_line, reporting
 from efs_fast.cli.save import check_writable
-from efs_fast.clock import clock
-from efs_fast.errors import EfsError
 from efs_fast.video.container import check_video
 from efs_fast.video.plan import sampling_rate
 

@@ -11,13 +11,13 @@ from typing import Annotated, Any
 from typer import Option
 from typer.core import TyperCommand
 
+from efs_fast.base.errors import ArgumentError, EfsError
+from efs_fast.base.progress import step
 from efs_fast.cli.options import Backend, Fps, Quiet
-from efs_fast.errors import ArgumentError, EfsError
 from efs_fast.jobs.manifest import Row, read_manifest
 from efs_fast.jobs.results import Result, Results
 from efs_fast.jobs.runner import Executor, Worker, in_process, make_items, run
-from efs_fast.progress import step
-from efs_fast.query import check_query
+from efs_fast.methods.query import check_query
 from efs_fast.video.plan import sampling_rate
 
 _ADDRESS = re.compile(r"auto|local|ray://.*|.*:\d+")

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from efs_engines import ENGINES, PRECISIONS
-from efs_fast.cache import cache_root
+from efs_fast.base.errors import ArgumentError
+from efs_fast.base.folders import cache_root
+from efs_fast.base.trace import span
 from efs_fast.config import CACHE_GB, PRESETS, check_flags, choose_models
-from efs_fast.errors import ArgumentError
-from efs_fast.methods import ANCHORS, METHODS, PARTITIONS
-from efs_fast.trace import span
+from efs_fast.methods.recipe import ANCHORS, METHODS, PARTITIONS
 from efs_fast.video.decoders import DECODERS
 from efs_kernels import KERNELS, Params
 

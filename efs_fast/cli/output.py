@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from efs_fast.errors import ArgumentError, EfsError
+from efs_fast.base.errors import ArgumentError, EfsError
 
 
 def printable(text: object) -> str:

@@ -9,12 +9,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from efs_fast.errors import EfsError
+from efs_fast.base.errors import EfsError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from efs_fast.selection import Selection
+    from efs_fast.results.selection import Selection
 
 _MANIFEST = "selection.json"
 _FILES = "efs_fast_files"  # each saved frame's name and SHA-256

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from efs_fast import trace
+from efs_fast.base import trace
+from efs_fast.base.clock import clock
 from efs_fast.cli.options import Backend, Fps, Json, K, Quiet, Tuning, with_flags
 from efs_fast.cli.output import print_json, print_line, print_table, reporting
 from efs_fast.cli.save import check_folder, save_frames
-from efs_fast.clock import clock
-from efs_fast.query import check_query
-from efs_fast.report import check_report
+from efs_fast.methods.query import check_query
+from efs_fast.results.report import check_report
 from efs_fast.video.container import check_video
 from efs_fast.video.plan import sampling_rate
 from efs_kernels import Params
 
 if TYPE_CHECKING:
-    from efs_fast.selection import Selection
+    from efs_fast.results.selection import Selection
 
 Video = Annotated[str, Argument(help="A video file.")]
 

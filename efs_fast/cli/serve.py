@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from platformdirs import user_data_path
 from typer import Option
 
+from efs_fast.base.errors import ArgumentError, require
 from efs_fast.cli.options import Backend, Fps, with_flags
 from efs_fast.cli.output import reporting
 from efs_fast.config import RESIDENT_GB, gigabytes
-from efs_fast.errors import ArgumentError, require
 from efs_fast.server import Settings, is_loopback
 from efs_fast.video.plan import sampling_rate
 

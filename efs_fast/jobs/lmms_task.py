@@ -8,7 +8,7 @@ from typing import Any
 
 import av
 
-from efs_fast.errors import ArgumentError, EfsError
+from efs_fast.base.errors import ArgumentError, EfsError
 from efs_fast.jobs import lmms_hook
 from efs_fast.jobs.results import Result
 from efs_fast.jobs.runner import Item, MakeSelector, Worker

@@ -10,7 +10,7 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
-from efs_fast.errors import ArgumentError, EfsError
+from efs_fast.base.errors import ArgumentError, EfsError
 from efs_fast.jobs.tables import Record, read_records
 
 # Each in order of preference.

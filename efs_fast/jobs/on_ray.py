@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any
 from unittest.mock import patch
 
-from efs_fast.errors import ArgumentError, BackendError, EfsError, first_line, require
+from efs_fast.base.errors import ArgumentError, BackendError, EfsError, first_line, require
 from efs_fast.jobs.runner import Item, Outcomes, Worker
 
 _RETRIES = 3  # then it is the video that kills its workers

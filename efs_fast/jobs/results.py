@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from efs_fast.errors import EfsError
+from efs_fast.base.errors import EfsError
 
 Result = dict[str, Any]
 

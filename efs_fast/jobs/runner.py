@@ -9,12 +9,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from efs_fast.errors import ArgumentError, EfsError, RefusedError, VideoError, first_line
+from efs_fast.base.errors import ArgumentError, EfsError, RefusedError, VideoError, first_line
 from efs_fast.jobs.manifest import Row
 from efs_fast.jobs.results import Result, Results
 
 if TYPE_CHECKING:
-    from efs_fast.selection import Selection
+    from efs_fast.results.selection import Selection
     from efs_fast.selector import Selector
     from efs_fast.uniform import UniformSelector
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from efs_fast.errors import EfsError, first_line, require
+from efs_fast.base.errors import EfsError, first_line, require
 
 _HEADER_WITHIN_LINES = 30
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from efs_engines.graph import Axis, Graph, Probes, Run
-from efs_fast.errors import ModelError
+from efs_fast.base.errors import ModelError
 from efs_fast.models.base import RelevanceModel
 from efs_fast.models.layers import Block, Encoder, Patches, attend, fuse
 from efs_fast.models.pixels import PixelSpec

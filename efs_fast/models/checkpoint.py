@@ -14,8 +14,8 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 from efs_engines.runner import LOADING
-from efs_fast.cache.digests import file_digest
-from efs_fast.errors import EfsError, ModelError, first_line
+from efs_fast.base.digests import file_digest
+from efs_fast.base.errors import EfsError, ModelError, first_line
 
 # Raise this when a change to any model's code changes its output. It renews engines and indexes.
 _CODE_VERSION = 2

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from efs_engines.graph import Probes
-from efs_fast.errors import ModelError
+from efs_fast.base.errors import ModelError
 from efs_fast.models.checkpoint import Checkpoint
 from efs_fast.models.resize import resize_by_products, resize_bytes
 

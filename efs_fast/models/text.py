@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from efs_fast.errors import ArgumentError, ModelError
+from efs_fast.base.errors import ArgumentError, ModelError
 from efs_fast.models.checkpoint import Checkpoint
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
 
-from efs_fast.errors import EfsError
+from efs_fast.base.errors import EfsError
 
 
 @dataclass(frozen=True)

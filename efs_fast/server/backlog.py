@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from efs_fast.errors import VideoError
+from efs_fast.base.errors import VideoError
 from efs_fast.server import Refusal
 from efs_fast.server.schemas import Upload
 from efs_fast.server.service import Service, refusing

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from efs_fast.errors import EfsError
+from efs_fast.base.errors import EfsError
 from efs_fast.server import Refusal, is_loopback
 from efs_fast.server.bodies import json_response
 from efs_fast.server.metrics import Metrics

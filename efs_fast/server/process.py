@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 
 import uvicorn
 
-from efs_fast.errors import EfsError
+from efs_fast.base.errors import EfsError
 from efs_fast.selector import Selector
 from efs_fast.server import Settings
 from efs_fast.server.backlog import Backlog

@@ -8,7 +8,7 @@ from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
 
-from efs_fast.limits import limit
+from efs_fast.base.limits import limit
 from efs_fast.server import Refusal
 from efs_fast.server.backlog import Backlog
 from efs_fast.server.bodies import LargeResponse, body_chunks, json_response, small_body, while_connected

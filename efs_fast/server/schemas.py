@@ -5,8 +5,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from efs_fast.config import Config
-from efs_fast.methods import METHODS
-from efs_fast.selection import Event, SelectedFrame
+from efs_fast.methods.recipe import METHODS
+from efs_fast.results.selection import Event, SelectedFrame
 from efs_kernels import Params
 
 

@@ -11,11 +11,11 @@ from pathlib import Path, PurePath
 from time import perf_counter
 from typing import Any
 
-from efs_fast.errors import ArgumentError, VideoError
-from efs_fast.images import fitted, jpegs
+from efs_fast.base.errors import ArgumentError, VideoError
 from efs_fast.index import VideoIndex
-from efs_fast.query import check_query
-from efs_fast.selection import Selection
+from efs_fast.methods.query import check_query
+from efs_fast.results.images import fitted, jpegs
+from efs_fast.results.selection import Selection
 from efs_fast.selector import Selector
 from efs_fast.server import Refusal, Settings
 from efs_fast.server.metrics import Metrics

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from efs_fast.errors import EfsError, VideoError
+from efs_fast.base.errors import EfsError, VideoError
 from efs_fast.server import Refusal, Settings
 from efs_fast.server.schemas import Upload
 from efs_fast.video.container import check_video

@@ -14,9 +14,9 @@ from av.container import InputContainer
 from av.stream import Disposition
 from av.video import VideoFrame, VideoStream
 
-from efs_fast.errors import VideoError
-from efs_fast.limits import check_limit, limit
-from efs_fast.threads import stop_if_abandoned
+from efs_fast.base.errors import VideoError
+from efs_fast.base.limits import check_limit, limit
+from efs_fast.base.threads import stop_if_abandoned
 
 # PyAV 18, the last for Python 3.11, fails on tags that are not UTF-8 unless told. 19 has no such option.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}

@@ -9,7 +9,7 @@ import av
 import numpy as np
 from av.video import VideoFrame
 
-from efs_fast.threads import usable_cores
+from efs_fast.base.threads import usable_cores
 from efs_fast.video.container import open_video
 from efs_fast.video.job import Decoded, Job, Pictures
 from efs_fast.video.picture import Converter

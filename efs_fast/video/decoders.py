@@ -5,7 +5,7 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Protocol
 
-from efs_fast.errors import BackendError, DecoderError, VideoError, first_line
+from efs_fast.base.errors import BackendError, DecoderError, VideoError, first_line
 from efs_fast.video.job import Decoded, Job
 
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from efs_fast.cache.digests import file_digest
-from efs_fast.cache.lru import Lru
-from efs_fast.errors import VideoError
-from efs_fast.trace import span
+from efs_fast.base.digests import file_digest
+from efs_fast.base.errors import VideoError
+from efs_fast.base.lru import Lru
+from efs_fast.base.trace import span
 from efs_fast.video import cpu_decoder
 from efs_fast.video.job import Job
 from efs_fast.video.picture import Pixels

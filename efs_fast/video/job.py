@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from efs_fast.threads import Prefetch
-from efs_fast.timing import Stopwatch
+from efs_fast.base.threads import Prefetch
+from efs_fast.base.timing import Stopwatch
 from efs_fast.video.plan import KeyframeRange, Plan
 
 Pictures = list[Any]

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import av
 import numpy as np
 
-from efs_fast.errors import BackendError
+from efs_fast.base.errors import BackendError
 from efs_fast.video.container import Source
 from efs_fast.video.nal import NalStream
 from efs_fast.video.packets import Ints, Packets

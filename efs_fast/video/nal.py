@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from efs_fast.errors import BackendError
+from efs_fast.base.errors import BackendError
 
 _START = b"\x00\x00\x01"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from efs_fast.errors import ArgumentError, VideoError
+from efs_fast.base.errors import ArgumentError, VideoError
 from efs_fast.video.timeline import Timeline
 
 

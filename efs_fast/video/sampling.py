@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from efs_fast.devices import choose_device
-from efs_fast.errors import check_choice
+from efs_fast.base.devices import choose_device
+from efs_fast.base.errors import check_choice
 from efs_fast.video.decoders import DECODERS, Decoders
 from efs_fast.video.job import Job
 from efs_fast.video.picture import Pixels

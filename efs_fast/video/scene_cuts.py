@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from efs_fast.cache.lru import Lru
+from efs_fast.base.lru import Lru
 from efs_fast.video import cpu_decoder
 from efs_fast.video.fetch import VideoFile
 from efs_fast.video.job import Job, Pictures

@@ -11,7 +11,7 @@ from av import Packet
 from av.video import VideoFrame
 from av.video.frame import PictureType
 
-from efs_fast.errors import VideoError
+from efs_fast.base.errors import VideoError
 from efs_fast.video import damage, mp4
 from efs_fast.video.container import Source, check_size, fraction, open_video, undecodable
 from efs_fast.video.packets import NO_TIME, Ints, Packets

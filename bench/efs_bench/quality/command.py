@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from efs_fast.base.errors import ArgumentError, EfsError, reraise
 from efs_fast.cli.options import Backend, Json, with_flags
 from efs_fast.cli.output import print_json, print_line, print_table, reporting
-from efs_fast.errors import ArgumentError, EfsError, reraise
 
 
 @with_flags
@@ -32,7 +32,7 @@ def quality(
     """Measure how well each method picks, on montages whose truth is known."""
     from efs_bench.quality.montage import read_clips
     from efs_bench.quality.run import measure_quality
-    from efs_fast.devices import choose_device
+    from efs_fast.base.devices import choose_device
 
     with reporting(), reraise(OSError, EfsError), TemporaryDirectory(prefix="efs-quality-") as scratch:
         found = read_clips(clips, questions or clips / "questions.csv")

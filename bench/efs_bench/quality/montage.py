@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from efs_bench.footage import encode, retimed
-from efs_fast.errors import EfsError
+from efs_fast.base.errors import EfsError
 from efs_fast.jobs.tables import read_records
 from efs_fast.video.timeline import read_timeline
 

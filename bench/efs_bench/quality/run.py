@@ -13,9 +13,9 @@ from efs_bench import machine
 from efs_bench.quality.montage import RATE, Clip, Shot, plan_shots, write_montage
 from efs_bench.quality.scoring import marks
 from efs_fast import VideoIndex
+from efs_fast.base.progress import step
 from efs_fast.cli.options import Backend
-from efs_fast.methods import ANCHORS, METHODS, PARTITIONS, Recipe, pick
-from efs_fast.progress import step
+from efs_fast.methods.recipe import ANCHORS, METHODS, PARTITIONS, Recipe, pick
 from efs_fast.video.scene_cuts import scene_starts
 from efs_kernels import load_kernels
 from efs_kernels.contract import host_array

@@ -19,7 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from efs_bench import numpy_selection
 from efs_bench.decode import decord_parts
 from efs_bench.questions import QUESTIONS
-from efs_fast.timing import Timings
+from efs_fast.base.timing import Timings
 from efs_kernels import Params
 
 

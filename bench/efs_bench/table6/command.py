@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from efs_bench.table6 import LENGTHS
+from efs_fast.base.errors import ArgumentError, EfsError, require, reraise
 from efs_fast.cli.options import Backend, Json, with_flags
 from efs_fast.cli.output import print_json, reporting
-from efs_fast.errors import ArgumentError, EfsError, require, reraise
 from efs_fast.video.container import check_video
 
 _COMPARABLE = ("decoder", "engine", "kernels", "precision", "batch-size")

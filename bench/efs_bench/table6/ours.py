@@ -9,8 +9,8 @@ import numpy as np
 
 from efs_bench.questions import QUESTIONS
 from efs_fast import Selector
-from efs_fast.cache import digests
-from efs_fast.cache.index_store import IndexStore
+from efs_fast.base import digests
+from efs_fast.store.index_store import IndexStore
 
 
 class Ours:

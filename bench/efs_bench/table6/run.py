@@ -14,7 +14,7 @@ from efs_bench.footage import make_videos
 from efs_bench.measure import with_own_indexes
 from efs_bench.table6 import LENGTHS
 from efs_bench.table6.worker import Worker
-from efs_fast.cache import cache_root, engine_cache
+from efs_fast.base.folders import cache_root, engine_cache
 from efs_fast.cli.options import Backend
 from efs_fast.cli.output import printable
 from efs_fast.video.timeline import read_timeline

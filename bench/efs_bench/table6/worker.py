@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from time import perf_counter
 from typing import Any
 
-from efs_fast.errors import EfsError, first_line
+from efs_fast.base.errors import EfsError, first_line
 
 _held: Any = None
 

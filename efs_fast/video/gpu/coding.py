@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from efs_fast.errors import BackendError
+from efs_fast.base.errors import BackendError
 from efs_fast.video.container import open_video
 from efs_fast.video.nal import NalStream
 from efs_fast.video.picture import HDR

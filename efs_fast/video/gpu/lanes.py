@@ -9,7 +9,7 @@ import av
 import torch
 from torch import Tensor
 
-from efs_fast.errors import BackendError
+from efs_fast.base.errors import BackendError
 from efs_fast.video.gpu.coding import Coding
 from efs_fast.video.gpu.colour import nv12_to_rgb
 from efs_fast.video.gpu.self_check import checked

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from efs_engines import INSTALL_GPU
-from efs_fast.errors import BackendError
+from efs_fast.base.errors import BackendError
 from efs_fast.video.gpu.coding import Coding, read_coding
 from efs_fast.video.gpu.lanes import Lane, decode_on_lanes, finishing_on, lane_stream
 from efs_fast.video.gpu.thinning import Clip

@@ -7,8 +7,8 @@ from dataclasses import replace
 import torch
 from torch.nn.functional import avg_pool2d
 
-from efs_fast.errors import BackendError
-from efs_fast.threads import Prefetch
+from efs_fast.base.errors import BackendError
+from efs_fast.base.threads import Prefetch
 from efs_fast.video import cpu_decoder
 from efs_fast.video.job import Decoded, Job
 

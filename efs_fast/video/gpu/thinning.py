@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from av.video import VideoStream
 
-from efs_fast.errors import BackendError
+from efs_fast.base.errors import BackendError
 from efs_fast.video.gpu.coding import Coding
 from efs_fast.video.gpu.vpx import stated_sizes
 from efs_fast.video.plan import KeyframeRange

@@ -6,10 +6,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from efs_fast.errors import ArgumentError, EfsError, require
+from efs_fast.base.errors import ArgumentError, EfsError, require
 
 if TYPE_CHECKING:
-    from efs_fast.selection import Selection
+    from efs_fast.results.selection import Selection
 
 _START = b'<!doctype html>\n<meta charset="utf-8"><meta name="generator" content="efs-fast">'
 
@@ -33,8 +33,8 @@ def write_report(selection: "Selection", path: Path, answer: str | None) -> None
     check_report(path)
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    from efs_fast.clock import clock
-    from efs_fast.report import figures
+    from efs_fast.base.clock import clock
+    from efs_fast.results.report import figures
 
     environment = Environment(loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined)
     environment.filters["clock"] = lambda seconds: clock(seconds)[:-1]

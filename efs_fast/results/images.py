@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from efs_fast.errors import ArgumentError
+from efs_fast.base.errors import ArgumentError
 
 if TYPE_CHECKING:
-    from efs_fast.selection import Selection
+    from efs_fast.results.selection import Selection
 
 _HELD_PIXELS = 1 << 25  # at full size, at a time: 16 frames of 1080p
 

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from efs_fast.trace import span
+from efs_fast.base.trace import span
 
 _INTERVAL_SECONDS = 15.0
 _WORTHWHILE_BYTES_PER_SECOND = 50e6  # signals that are made faster are made again sooner than written

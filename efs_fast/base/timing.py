@@ -6,7 +6,7 @@ from threading import Lock
 from time import perf_counter
 from typing import TypeVar
 
-from efs_fast import trace
+from efs_fast.base import trace
 
 T = TypeVar("T")
 

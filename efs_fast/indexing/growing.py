@@ -4,8 +4,8 @@ import os
 
 from torch import Tensor
 
-from efs_fast.errors import VideoError
-from efs_fast.signals import allocate
+from efs_fast.base.errors import VideoError
+from efs_fast.indexing.signals import allocate
 from efs_fast.video.plan import Plan
 
 

@@ -8,8 +8,8 @@ import torch
 
 from efs_engines import ENGINES, EngineError
 from efs_engines.runtime import load_engine
-from efs_fast.devices import choose_device
-from efs_fast.errors import BackendError
+from efs_fast.base.devices import choose_device
+from efs_fast.base.errors import BackendError
 from efs_fast.video.decoders import DECODERS, load_decoder
 from efs_kernels import KERNELS, KernelError, choose_kernels
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
 
-from efs_fast.errors import ArgumentError
+from efs_fast.base.errors import ArgumentError
 
 _START = '{"producer": "efs-fast", "traceEvents": '
 _recording: dict[object, list[tuple[str, str, int, int | None, str]]] = {}

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from efs_fast.errors import ArgumentError, BackendError, check_choice, reraise
-from efs_fast.limits import check_limit
-from efs_fast.methods import Recipe, pick
+from efs_fast.base.errors import ArgumentError, BackendError, check_choice, reraise
+from efs_fast.base.limits import check_limit
+from efs_fast.methods.recipe import Recipe, pick
 from efs_kernels import KERNELS, KernelError, Params, choose_kernels, load_kernels
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from efs_fast.clock import clock
-from efs_fast.images import jpegs
-from efs_fast.selection import Selection
+from efs_fast.base.clock import clock
+from efs_fast.results.images import jpegs
+from efs_fast.results.selection import Selection
 from efs_kernels.contract import Floats, host_array
 from efs_kernels.reference import curve
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from PIL import Image
 
-from efs_fast import handoff
 from efs_fast.config import Config
-from efs_fast.images import shrunk
-from efs_fast.methods import Recipe
-from efs_fast.report import write_report
+from efs_fast.methods.recipe import Recipe
+from efs_fast.results import handoff
+from efs_fast.results.images import shrunk
+from efs_fast.results.report import write_report
 from efs_fast.video.picture import Pixels
 from efs_fast.video.timeline import Timeline
 from efs_kernels import Role

@@ -15,8 +15,8 @@ import torch
 from numpy.lib.format import dtype_to_descr, write_array_header_1_0
 from torch import Tensor
 
-from efs_fast.cache.index_store import HEADER
-from efs_fast.signals import Signals
+from efs_fast.indexing.signals import Signals
+from efs_fast.store.index_store import HEADER
 from efs_fast.video.picture import Geometry
 from efs_fast.video.timeline import Timeline
 

@@ -2,7 +2,7 @@
 
 import os
 
-from efs_fast.errors import ArgumentError, EfsError
+from efs_fast.base.errors import ArgumentError, EfsError
 
 DEFAULTS = {
     "EFS_MAX_PIXELS": 8192 * 8192,  # twice an 8K picture

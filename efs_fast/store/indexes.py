@@ -11,14 +11,14 @@ from typing import Any
 
 import torch
 
-from efs_fast.cache.digests import forget_digests
-from efs_fast.cache.index_format import read_index, write_index
-from efs_fast.cache.index_store import IndexStore
-from efs_fast.cache.lru import Lru
-from efs_fast.cache.resume import Resume
-from efs_fast.signals import Signals
-from efs_fast.timing import Stopwatch
-from efs_fast.trace import span
+from efs_fast.base.digests import forget_digests
+from efs_fast.base.lru import Lru
+from efs_fast.base.timing import Stopwatch
+from efs_fast.base.trace import span
+from efs_fast.indexing.signals import Signals
+from efs_fast.store.index_format import read_index, write_index
+from efs_fast.store.index_store import IndexStore
+from efs_fast.store.resume import Resume
 
 logger = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from efs_fast.images import jpegs
+from efs_fast.results.images import jpegs
 
 if TYPE_CHECKING:
-    from efs_fast.selection import Selection
+    from efs_fast.results.selection import Selection
 
 Messages = list[dict[str, Any]]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from efs_fast.errors import ArgumentError, require
+from efs_fast.base.errors import ArgumentError, require
 from efs_kernels import KernelError, Kernels, Params, Picks, ablations, baselines
 from efs_kernels.contract import unit_signals
 

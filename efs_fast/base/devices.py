@@ -2,7 +2,7 @@
 
 import re
 
-from efs_fast.errors import ArgumentError, BackendError
+from efs_fast.base.errors import ArgumentError, BackendError
 
 
 def choose_device(name: str) -> str:

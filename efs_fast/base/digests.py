@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from efs_fast.cache.lru import Lru
-from efs_fast.threads import usable_cores
-from efs_fast.trace import span
+from efs_fast.base.lru import Lru
+from efs_fast.base.threads import usable_cores
+from efs_fast.base.trace import span
 
 _FOLDER = "efs-digests"
 _NAME = re.compile(r"\d+-\d+")

@@ -1,0 +1,1 @@
+"""Computes the rows that an index lacks."""

@@ -1,0 +1,1 @@
+"""What a question gives back, and the forms in which it is passed on."""
