@@ -24,13 +24,13 @@ def test_engine(engine, precision, part, device, models, timed):
     if (device, precision) == ("cpu", "fp16"):
         pytest.skip("FP16 is for GPUs")
     try:
-        pipeline = Selector(engine=engine, precision=precision, device=device, **models)._pipeline
+        pair = Selector(engine=engine, precision=precision, device=device, **models).pipeline.models
     except BackendError as error:
         pytest.skip(str(error))
-    model = pipeline.structure if part == "structure" else pipeline.relevance
-    batch = model.pixels.probe_pictures()[torch.arange(pipeline.batch_size) % 3].to(device)
+    model = pair.structure if part == "structure" else pair.relevance
+    batch = model.pixels.probe_pictures()[torch.arange(pair.batch_size) % 3].to(device)
     if part == "question":
-        output = timed(part, model.score, model.vision(batch), model.tokens("Where is the cat?"))
+        output = timed(part, model.score, [model.vision(batch)], "Where is the cat?")
     else:
         output = timed(part, model.vision, batch)
     assert len(output) == len(batch) and output.isfinite().all()

@@ -1,14 +1,19 @@
-"""Picks the frames of a long video that a vision-language model needs for a question."""
+"""Picks the frames of a long video that a vision-language model needs for a question.
+
+Start with `Selector`. `select_from_signals` picks from your own features and scores, and `sample_frames`
+decodes frames without any model. Every error that a user can cause is an `EfsError`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import efs_engines  # noqa: F401 (it switches off ONNX Runtime's telemetry, before a program can import that)
 from efs_fast.base.errors import ArgumentError, BackendError, EfsError, ModelError, VideoError
 from efs_fast.base.trace import profile
 
 if TYPE_CHECKING:
     from efs_fast.index import VideoIndex
-    from efs_fast.methods.query import select_from_signals
+    from efs_fast.methods.signals import select_from_signals
     from efs_fast.results.selection import Event, SelectedFrame, Selection
     from efs_fast.selector import Selector
     from efs_fast.video.sampling import Frame, sample_frames
@@ -39,7 +44,7 @@ _MODULES = {
     "Selector": "selector",
     "VideoIndex": "index",
     "sample_frames": "video.sampling",
-    "select_from_signals": "methods.query",
+    "select_from_signals": "methods.signals",
 }
 
 

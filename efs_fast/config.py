@@ -1,9 +1,7 @@
-"""The back-end flags."""
-
-from dataclasses import dataclass
+"""The choice of models and back ends."""
 
 from efs_engines import ENGINES, PRECISIONS
-from efs_fast.base.errors import ArgumentError, check_choice
+from efs_fast.base.arguments import check_choice
 from efs_fast.video.decoders import DECODERS
 from efs_kernels import KERNELS
 
@@ -12,24 +10,20 @@ PRESETS = {
     "paper": ("facebook/dinov2-base", "Salesforce/blip2-itm-vit-g"),
     "lite": ("facebook/dinov2-small", "google/siglip2-base-patch16-224"),
 }
-CACHE_GB, RESIDENT_GB = 50.0, 8.0
+RESIDENT_GB = 8.0
 
-
-@dataclass(frozen=True)
-class Config:
-    """The flags' values. In a result none is `auto`, and `a+b` means that b took over from a."""
-
-    preset: str
-    device: str
-    decoder: str
-    engine: str
-    kernels: str
-    precision: str
-    structure_model: str
-    relevance_model: str
+# For each value of the `precision` flag, the precisions of stored rows that may answer, best first.
+# FP16 differs from FP32 only by rounding, so a GPU can index for a CPU. INT8 rounds enough to move picks.
+USABLE_PRECISIONS = {
+    "auto": ("fp32", "fp16"),
+    "fp32": ("fp32",),
+    "fp16": ("fp32", "fp16"),
+    "int8": ("int8",),
+}
 
 
 def check_flags(preset: str, decoder: str, engine: str, kernels: str, precision: str) -> None:
+    """Raise `ArgumentError` unless each argument is `auto` or a known name. This imports no torch."""
     check_choice("preset", preset, PRESETS)
     check_choice("decoder", decoder, DECODERS)
     check_choice("engine", engine, ENGINES)
@@ -40,7 +34,17 @@ def check_flags(preset: str, decoder: str, engine: str, kernels: str, precision:
 def choose_models(
     preset: str, structure: str | None, relevance: str | None, device: str
 ) -> tuple[str, str, str]:
-    """The name of the preset that the two models make up, and the models."""
+    """Decide which two models to use.
+
+    Args:
+        preset: A key of `PRESETS`, or `auto` for the one that suits `device`.
+        structure: A model in place of the preset's, if any.
+        relevance: The same for the relevance model.
+        device: `cpu` or `cuda:N`.
+
+    Returns:
+        The name of the preset that the two make up, or `custom`; then the two models.
+    """
     if preset == "auto":
         preset = "lite" if device == "cpu" else "paper"
     pair = (
@@ -48,10 +52,3 @@ def choose_models(
         PRESETS[preset][1] if relevance is None else relevance,
     )
     return next((name for name in PRESETS if PRESETS[name] == pair), "custom"), *pair
-
-
-def gigabytes(name: str, size: float) -> float:
-    """In bytes."""
-    if not (isinstance(size, int | float) and size >= 0):
-        raise ArgumentError(f"{name} must be a number, at least 0; got {size!r}")
-    return size * 1e9

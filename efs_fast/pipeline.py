@@ -1,220 +1,198 @@
-"""The one way through: a file to signals once, then signals and a question to picks.
+"""Joins the parts that one `Selector` works with: the models, the decoders, the indexer and the store."""
 
-    decoder threads -> batching thread -> caller's thread (both vision models)
-
-Each arrow is a bounded queue, so memory does not grow with the video, apart from the signals.
-"""
-
-import math
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import replace
-from fractions import Fraction
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from threading import Lock
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
-
-from efs_engines import EngineError
-from efs_engines.cuda_graphs import padded_batch
-from efs_engines.runtime import Loaded, Runtime
-from efs_fast.base.errors import BackendError, ModelError, VideoError, first_line, reraise
-from efs_fast.base.folders import engine_cache
-from efs_fast.base.limits import check_limit
+from efs_fast.base.errors import ArgumentError, BackendError, VideoError, reraise
+from efs_fast.base.lru import Lru
 from efs_fast.base.progress import OnProgress, step
-from efs_fast.base.threads import Prefetch
 from efs_fast.base.timing import Timings
-from efs_fast.config import Config
-from efs_fast.indexing.batching import Batch, batches, resized
-from efs_fast.indexing.growing import Growing
-from efs_fast.indexing.right_of_way import RightOfWay
-from efs_fast.indexing.signals import Signals, spill
-from efs_fast.methods.recipe import Recipe, pick
-from efs_fast.models import relevance_model, structure_model
-from efs_fast.store.resume import Piece, Resume
+from efs_fast.base.trace import span
+from efs_fast.config import USABLE_PRECISIONS
+from efs_fast.indexing import placement
+from efs_fast.indexing.health import known_damage
+from efs_fast.indexing.indexer import Call, Indexer
+from efs_fast.indexing.video_rows import RowKind, VideoRows, Wanted
+from efs_fast.indexing.videos import Videos
+from efs_fast.results.config import NO_MODELS, Config
+from efs_fast.store.disk import Disk
+from efs_fast.store.format2 import format2_indexes
 from efs_fast.video.decoders import Decoders
-from efs_fast.video.job import Job
-from efs_fast.video.plan import plan_samples
-from efs_fast.video.timeline import read_timeline
-from efs_kernels import KernelError, Params, Picks, choose_kernels, load_kernels
+from efs_fast.video.fetch import FrameReader
+from efs_fast.video.packets import Ints
+from efs_fast.video.picture import Pixels
+from efs_fast.video.plan import sampling_rate
+from efs_fast.video.source import VideoSource
+from efs_kernels import KernelError, Params, choose_kernels, load_kernels
+
+if TYPE_CHECKING:
+    from efs_fast.models.pair import ModelPair
+
+_RECENT_FRAMES_BYTES = 256 << 20
 
 
 class Pipeline:
-    def __init__(self, asked: Config, cache_root: Path, batch_size: int | None, progress: bool) -> None:
-        self.device = torch.device(asked.device)
-        cuda = self.device.type == "cuda"
-        cores = torch.get_num_threads()  # each takes whole frames
-        self.batch_size = batch_size or (64 if cuda else cores * math.ceil(8 / cores))
-        self._step = partial(step, progress)
-        precision = asked.precision if asked.precision != "auto" else "fp16" if cuda else "fp32"
-        self.decoders = Decoders(asked.decoder, asked.device)
-        with self._working(), reraise(KernelError, BackendError):
-            engines, free_memory = engine_cache(cache_root), partial(spill, self.device)
-            self.runtime = Runtime(asked.engine, self.device, precision, engines, self._step, free_memory)
-            kernels = choose_kernels(asked.kernels, asked.device)
-        decoder, engine = next(iter(self.decoders.identities)), next(iter(self.runtime.identities))
-        self.config = replace(asked, decoder=decoder, engine=engine, kernels=kernels, precision=precision)
+    """The parts behind a `Selector`. Threads may share it.
 
-        self.structure = structure_model(asked.structure_model, self.runtime, cache_root)
-        self.relevance = relevance_model(asked.relevance_model, self.runtime, cache_root)
-        self._kernels = load_kernels(kernels)
-        self._ready_for_questions = False
-        self.device_failed = False
-        """A CUDA error spoils every later call in the process."""
-        self._loading, self._right_of_way = Lock(), RightOfWay()
+    Args:
+        asked: The flags, with the device and the models decided. `NO_MODELS` loads no model and no torch.
+        cache_root: The cache folder.
+        disk: The store, or None if indexes are not kept on disk.
+        resident_bytes: How much of the recently used indexes stays in memory.
+        batch_size: Frames for each model call, or None to suit the device.
+        progress: Whether to show progress on standard error.
+        warnings: Sentences to put in every result that uses the models.
 
-    @property
-    def loaded(self) -> dict[str, Loaded]:
-        """By name, the graphs that are in memory."""
-        runners = [self.structure.vision, self.relevance.vision, self.relevance.head]
-        return {runner.graph.name: runner.loaded for runner in runners if runner.loaded}
+    Attributes:
+        config: The first choice of each back end.
+        models: The two models, or None.
+        recent_frames: The full-size frames that were decoded last.
+    """
 
-    @property
-    def warnings(self) -> list[str]:
-        """About the engine that answers questions. Those that index leave theirs in the signals."""
-        head = self.relevance.head.loaded
-        return head.warnings if head else []
-
-    def config_for(self, signals: Signals) -> Config:
-        head = self.relevance.head.loaded
-        engines = dict.fromkeys([*signals.engines, *([head.engine] if head else [])])
-        return replace(self.config, decoder="+".join(signals.decoders), engine="+".join(engines))
-
-    @contextmanager
-    def _working(self) -> Iterator[None]:
-        """The autocast, inference mode or stream that a caller set for its own model must not reach ours."""
-        cuda = self.device.type == "cuda"
-        try:
-            with (
-                reraise(EngineError, BackendError),
-                torch.inference_mode(False),
-                torch.no_grad(),
-                torch.autocast("cpu", enabled=False),
-                torch.autocast(self.device.type, enabled=False),
-                torch.cuda.stream(torch.cuda.default_stream(self.device)) if cuda else nullcontext(),
-            ):
-                yield
-        except torch.OutOfMemoryError as error:
-            raise BackendError(f"{self.device} is full: {first_line(error)}") from error
-        except torch.AcceleratorError as error:
-            self.device_failed = True
-            raise BackendError(f"{self.device} has failed: {first_line(error)}") from error
-
-    def load_vision(self) -> list[Loaded]:
-        with self._working():
-            _ = self.structure.pixels, self.relevance.pixels  # read from disk at first use
-            return [self.structure.vision.load(), self.relevance.vision.load()]
-
-    def load_head(self) -> None:
-        with self._loading, self._working():
-            if not self._ready_for_questions:
-                self.relevance.head.load()
-                with self._step("Loading the tokenizer and kernels"):
-                    self.relevance.tokens("warm up")
-                    features = torch.eye(4, device=self.device)
-                    self._kernels.select(features, features[0], Params(k=2))  # compiles, the first time ever
-                self._ready_for_questions = True
-
-    def warm_up(self) -> None:
-        self.load_vision()
-        self.load_head()
-        if self.device.type == "cuda":
-            # CUDA graphs are captured, and libraries set up, at first use. Largest first, to share memory.
-            sizes = {min(padded_batch(n + 1), self.batch_size) for n in range(self.batch_size)}
-            with self._working():
-                for size in sorted(sizes, reverse=True):
-                    for model in (self.structure, self.relevance):
-                        shape = (size, model.pixels.height, model.pixels.width, 3)
-                        embeddings = model.vision(torch.zeros(shape, dtype=torch.uint8))
-                self.relevance.score(embeddings, self.relevance.tokens("warm up"))
-
-    def signals(
-        self, path: Path, rate: Fraction, timings: Timings, resume: Resume | None, on_progress: OnProgress
-    ) -> Signals:
-        warnings: list[str] = []
-        with timings.video_reading:
-            plan = plan_samples(path, read_timeline(path, warnings), rate)
-        count = len(plan.frames)
-        check_limit("EFS_MAX_CANDIDATES", count, f"{path} has {count:,} candidates at this fps", VideoError)
-        with timings.start_up:
-            loaded = self.load_vision()
-
-        done, decoders, engines = Growing(plan), list[str](), [graph.engine for graph in loaded]
-        with self._working(), self._step("Indexing", count) as advance:
-            for piece in resume.pieces() if resume else []:
-                frames = plan.frames[len(done.frames) :][: len(piece.features)]
-                done.add(frames, [piece.features.to(self.device), piece.embeddings.to(self.device)])
-                decoders, engines = piece.decoders, piece.engines + engines
-                advance(len(frames))
-            engines = list(dict.fromkeys(engines))
-            rest = replace(plan, frames=plan.frames[len(done.frames) :])
-            finish = partial(resized, [self.structure.pixels, self.relevance.pixels])
-            job = Job(rest, finish, timings.video_reading, warnings, self.config.device)
-
-            def keep_progress(last_chance: bool = False) -> None:
-                # Not past damage, or the next run would not meet it and warn.
-                if resume and done.lacks_none and not job.damaged:
-                    features, embeddings = done.rows
-                    resume.keep(Piece(features, embeddings, decoders, engines), last_chance)
-
-            batched = batches(self.decoders.decode(job, decoders), self.batch_size, self.device)
-            try:
-                on_progress(len(done.frames), count)
-                with Prefetch(batched, 2, name="batcher") as queue:
-                    for batch in queue:
-                        frames = [index for run in batch.frames for index in run]
-                        done.add(frames, self._embed(batch, timings))
-                        advance(len(frames))
-                        keep_progress()
-                        on_progress(len(done.frames), count)
-            except (KeyboardInterrupt, CancelledError):
-                keep_progress(last_chance=True)
-                raise
-        if not done.frames:
-            raise VideoError(f"{path}: {warnings[-1]}")
-        warnings += [warning for graph in loaded for warning in graph.warnings]
-        features, embeddings = done.rows
-        return Signals(plan.timeline, done.frames, features, embeddings, decoders, engines, warnings)
-
-    def _embed(self, batch: Batch, timings: Timings) -> list[Tensor]:
-        """From each model, a row for each frame."""
-        stages = [(self.structure, timings.vision_signal), (self.relevance, timings.semantic_signal)]
-        sources, outputs = [row for row, run in enumerate(batch.frames) for _ in run], []
-        for (model, busy), pictures in zip(stages, batch.pictures, strict=True):
-            self._right_of_way.give_way()
-            with busy:
-                rows = model.vision(pictures)
-                if not rows.isfinite().all():  # also waits for the device
-                    raise ModelError(f"{model.title} gave NaN or infinity in {self.config.precision}")
-                outputs.append(rows[sources] if len(sources) > len(rows) else rows)
-        return outputs
-
-    def scores(self, signals: Signals, question: str) -> Tensor:
-        with self._working():
-            scores = self.relevance.score(signals.embeddings, self.relevance.tokens(question))
-            self.runtime.synchronize()
-            return scores
-
-    def pick(
+    def __init__(
         self,
-        signals: Signals,
-        question: str,
-        recipe: Recipe,
-        timings: Timings,
-        detect: Callable[[str], list[int]],
-    ) -> tuple[Picks, Tensor]:
-        """The picks, and every candidate's relevance as users see it."""
-        with timings.start_up:
-            self.load_head()
-        with ExitStack() as ahead:
-            ahead.enter_context(self._right_of_way.question())
-            with timings.semantic_signal:
-                scores = self.scores(signals, question)
-            if recipe.method != "efs" or recipe.swaps_a_step:
-                ahead.close()  # these can take seconds, on the host
-            with timings.selection, self._working(), reraise(KernelError, ModelError):
-                shown = self.relevance.shown(scores)
-                return pick(recipe, self._kernels, signals.features, scores, shown, detect), shown.cpu()
+        asked: Config,
+        cache_root: Path,
+        disk: Disk | None,
+        resident_bytes: float,
+        batch_size: int | None,
+        progress: bool,
+        warnings: list[str],
+    ) -> None:
+        self.cache_root, self.config, self._warnings = cache_root, asked, warnings
+        self._step, self._ready_for_questions = partial(step, progress), False
+        self.decoders = Decoders(asked.decoder, asked.device)
+        self.models = None if asked == NO_MODELS else self._find_models(asked, batch_size)
+        kinds = {
+            role: RowKind(model.checkpoint.vision_digest, USABLE_PRECISIONS[asked.precision], asked.device)
+            for role, model in (self.models.by_role if self.models else {}).items()
+        }
+        self.videos = Videos(kinds, disk, resident_bytes)
+        self.indexer = Indexer(self.videos, self.models, self.decoders, progress)
+        self.recent_frames: Lru[Pixels] = Lru(_RECENT_FRAMES_BYTES)
+
+    def _find_models(self, asked: Config, batch_size: int | None) -> "ModelPair":
+        with span("importing torch"):
+            from efs_fast.models.pair import ModelPair
+
+        with reraise(KernelError, BackendError):
+            kernels = choose_kernels(asked.kernels, asked.device)
+        models = ModelPair(
+            asked.structure_model,
+            asked.relevance_model,
+            device=asked.device,
+            engine=asked.engine,
+            precision=asked.precision,
+            batch_size=batch_size,
+            cache_root=self.cache_root,
+            announce=self._step,
+            free_memory=partial(placement.spill, asked.device),
+        )
+        decoder, engine = next(iter(self.decoders.identities)), next(iter(models.runtime.identities))
+        precision = models.runtime.precision
+        self.config = replace(asked, decoder=decoder, engine=engine, kernels=kernels, precision=precision)
+        return models
+
+    def require_models(self) -> "ModelPair":
+        """Return the models. Raise `ArgumentError` if there are none."""
+        if self.models is None:
+            raise ArgumentError("this Selector was made with models=False, so it has only the method uniform")
+        return self.models
+
+    def load_for_questions(self) -> "ModelPair":
+        """Load all that a question about an indexed video needs, and return the models."""
+        models = self.require_models()
+        if not self._ready_for_questions:
+            models.load_head()
+            with self._step("Loading the kernels"), models.working():
+                import torch
+
+                features = torch.eye(4, device=models.device)  # the first call ever compiles them
+                load_kernels(self.config.kernels).select(features, features[0], Params(k=2))
+            self._ready_for_questions = True
+        return models
+
+    def open(
+        self, source: VideoSource, fps: float, timings: Timings, on_progress: OnProgress | None = None
+    ) -> Call:
+        """Begin a call about a video, reading its timeline if that is not known yet.
+
+        Raises:
+            VideoError: If the file is not a readable video.
+        """
+        video = self.videos.open(source, timings)
+        reader = FrameReader(source, video.timeline, self.recent_frames)
+        note = {"video": str(source.path), "fps": fps, "config": asdict(self.config)}
+        return Call(video, reader, note, timings, on_progress)
+
+    def candidates(self, call: Call, fps: float) -> Ints:
+        """Return the frames that are sampled at `fps`, whether or not they decode."""
+        return call.video.candidates(sampling_rate(fps), call.reader.source.path)
+
+    def fill(self, call: Call, wanted: Wanted) -> Ints:
+        """Have the indexer bring `wanted` into memory, and return those of its frames that decode."""
+        if wanted.by_role:
+            self.require_models()
+        self.indexer.fill(call, wanted)
+        return call.video.without_lost(wanted.frames)
+
+    def decodable(self, call: Call, wanted: Wanted) -> Ints:
+        """Do what `fill` does for all of a video's candidates. Raise `VideoError` if none decodes."""
+        if not len(frames := self.fill(call, wanted)):
+            problems = known_damage(call.video.health, wanted.frames).warnings(call.video.timeline)
+            raise VideoError(f"{call.reader.source.path}: {problems[-1]}")
+        return frames
+
+    def is_indexed(self, source: VideoSource, fps: float) -> bool:
+        """Return whether a question would find every row computed. This loads none and marks none as used."""
+        video = self.videos.in_memory(source.digest) or self.videos.on_disk(source.digest)
+        if video and video.can_load(video.everything(video.candidates(sampling_rate(fps), source.path))):
+            return True
+        old = format2_indexes(self.videos.disk, source.digest) if self.videos.disk else []
+        return any(
+            index.was_made_with(fps, self.config.structure_model, self.config.relevance_model)
+            for index in old
+        )
+
+    def forget(self, digest: str) -> None:
+        """Remove all that was made from the video with this digest, in memory and on disk."""
+        self.indexer.wait_until_saved()
+        self.videos.remove_from_disk(digest)
+        self.videos.drop(digest)
+        self.recent_frames.remove(lambda key: key[0] == digest)
+
+    def config_for(self, video: VideoRows, used_rows: Mapping[str, Ints]) -> Config:
+        """Say what did the work for a result that used these frames' rows, by the models' roles."""
+        if not (self.models and used_rows):
+            return NO_MODELS
+        made_by = [
+            one for role, frames in used_rows.items() for one in video.by_role[role].provenance(frames)
+        ]
+        engines = [engine for one in made_by for engine in one.engines]
+        precisions = [one.variant for one in made_by]
+        if head := self.models.relevance.head.loaded:
+            engines.append(head.engine)
+            precisions.append(self.config.precision)
+        decoders = [decoder for one in made_by for decoder in one.decoders]
+        return replace(
+            self.config, decoder=_joined(decoders), engine=_joined(engines), precision=_joined(precisions)
+        )
+
+    def warnings(self, call: Call, frames: Ints, used_models: bool) -> list[str]:
+        """Return the warnings for a result that examined `frames`."""
+        video = call.video
+        found = [
+            *video.warnings,
+            *call.warnings,
+            *known_damage(video.health, frames).warnings(video.timeline),
+        ]
+        if self.models and used_models:
+            found = [*self._warnings, *found, *self.models.warnings]
+        return list(dict.fromkeys(found))
+
+
+def _joined(names: Iterable[str]) -> str:
+    return "+".join(dict.fromkeys(names))

@@ -1,50 +1,72 @@
 """The object that users hold: loaded models, and the indexes made with them."""
 
-import hashlib
-import json
 import logging
 import os
-from dataclasses import asdict
-from fractions import Fraction
-from functools import partial
 from pathlib import Path
-from threading import Lock
 from typing import Any, Self
 
+from efs_fast.base.arguments import WholeNumber, gigabytes_to_bytes
 from efs_fast.base.devices import choose_device
 from efs_fast.base.digests import recent_digest
-from efs_fast.base.errors import ArgumentError, VideoError
 from efs_fast.base.folders import cache_root
-from efs_fast.base.limits import limit
 from efs_fast.base.progress import OnProgress
 from efs_fast.base.timing import Timings
-from efs_fast.config import CACHE_GB, RESIDENT_GB, Config, check_flags, choose_models, gigabytes
+from efs_fast.config import RESIDENT_GB, check_flags, choose_models
 from efs_fast.index import VideoIndex
-from efs_fast.indexing.signals import Signals
-from efs_fast.methods.query import check_query
+from efs_fast.methods import DEFAULT_K, DEFAULT_METHOD
+from efs_fast.methods.parameters import check_request
+from efs_fast.picking import pick_frames
 from efs_fast.pipeline import Pipeline
+from efs_fast.results.config import NO_MODELS, Config
 from efs_fast.results.selection import Selection
-from efs_fast.store.index_format import FORMAT_VERSION
-from efs_fast.store.indexes import Indexes
-from efs_fast.uniform import UniformSelector
-from efs_fast.video import cpu_decoder
-from efs_fast.video.fetch import VideoFile
+from efs_fast.store.disk import Disk
+from efs_fast.store.size_limit import size_limit_bytes
 from efs_fast.video.plan import sampling_rate
-from efs_kernels import Params
+from efs_fast.video.source import VideoSource
 
 logger = logging.getLogger(__name__)
 
 StrPath = str | os.PathLike[str]
 
-# Raise this when a change to sampling, decoding or resizing changes any video's signals.
-_SIGNALS_VERSION = 3
 _TOOK_LITE = "preset auto took lite because this runs on a CPU; the paper's models are in preset paper"
 
 
 class Selector:
-    """Selects frames with one set of models and back ends. Threads may share it.
+    """Picks the frames of videos that questions need, with one set of models and back ends.
 
-    Models are downloaded here and loaded at first use. docs/python.md describes the arguments.
+    The constructor downloads missing models, and each is loaded when it is first needed. Threads may share
+    a selector. Use it in a `with` block, or call `close`, to free its memory.
+
+        with Selector(preset="lite") as selector:
+            images = selector.select("talk.mp4", "When does the demo fail?", k=8).images()
+
+    Args:
+        preset: The models: `paper`, `lite`, or `auto` for `paper` on a GPU and `lite` on a CPU.
+        device: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.
+        decoder: `cpu`, `nvdec` or `dali`. Here and below, `auto` takes the fastest that can run.
+        engine: What runs the models: `torch`, `onnx`, `tensorrt` or `openvino`.
+        kernels: The implementation of EFS: `numba`, `torch`, `cuda` or `reference`.
+        precision: `fp32`, `fp16` or `int8`. `auto` is `fp16` on a GPU and `fp32` on a CPU, and uses stored
+            rows of either. `fp32` uses only stored rows that were made in FP32.
+        structure_model: The Hub name or folder of a DINOv2 or CLIP, in place of the preset's.
+        relevance_model: The same for a BLIP2-ITM, SigLIP2 or CLIP.
+        batch_size: Frames for each model call. By default 64 on a GPU, and at least 8 on a CPU.
+        cache: Whether indexes are read from and written to disk.
+        cache_dir: The cache folder. By default it is `EFS_CACHE_DIR`, or your user cache folder.
+        cache_gb: The limit on all indexes on disk. By default it is `EFS_CACHE_GB`, or else the highest
+            limit that this cache has been given, and at least 50.
+        resident_gb: How much of the recently used indexes stays in memory. The latest always does.
+        progress: Whether to show progress on standard error.
+        models: With False, no model is downloaded or loaded and torch is not imported. Only
+            `method="uniform"` works then.
+
+    Attributes:
+        pipeline: The inner parts, for the server and the benchmarks. They may change in any release.
+
+    Raises:
+        ArgumentError: If an argument is unknown or out of range.
+        ModelError: If a model cannot be downloaded, or is not of a supported family.
+        BackendError: If a back end that you named cannot run here.
     """
 
     def __init__(
@@ -61,82 +83,149 @@ class Selector:
         batch_size: int | None = None,
         cache: bool = True,
         cache_dir: StrPath | None = None,
-        cache_gb: float = CACHE_GB,
+        cache_gb: float | None = None,
         resident_gb: float = RESIDENT_GB,
         progress: bool = False,
+        models: bool = True,
     ) -> None:
-        if batch_size is not None and not (isinstance(batch_size, int) and batch_size >= 1):
-            raise ArgumentError(f"batch_size must be a whole number, at least 1; got {batch_size!r}")
-        disk_bytes = gigabytes("cache_gb", cache_gb) if cache else None
-        resident_bytes = gigabytes("resident_gb", resident_gb)
+        if batch_size is not None:
+            batch_size = WholeNumber(1).check("batch_size", batch_size)
+        resident_bytes = gigabytes_to_bytes("resident_gb", resident_gb)
         check_flags(preset, decoder, engine, kernels, precision)
-        device = choose_device(device)
-        structure, relevance = (
-            None if m is None else os.fspath(m) for m in (structure_model, relevance_model)
-        )
-        name, *models = choose_models(preset, structure, relevance, device)
-        took_lite = preset == "auto" and device == "cpu" and None in (structure, relevance)
-        self._warnings = [_TOOK_LITE] if took_lite else []
-        if took_lite:
-            logger.warning(_TOOK_LITE)
+        root = cache_root(cache_dir)
+        disk = Disk(root, size_limit_bytes(root, cache_gb)) if cache else None
 
-        self._root = cache_root(cache_dir)
-        asked = Config(name, device, decoder, engine, kernels, precision, *models)
-        self._pipeline = Pipeline(asked, self._root, batch_size, progress)
-        self._indexes = Indexes(self._root, self._pipeline.device, disk_bytes, resident_bytes)
-        self._uniform = UniformSelector(self._root)
-        self._recent_frames = self._uniform.recent_frames
-        self._indexing = Lock()
+        asked, warnings = NO_MODELS, []
+        if models:
+            device = choose_device(device)
+            structure, relevance = (
+                None if m is None else os.fspath(m) for m in (structure_model, relevance_model)
+            )
+            name, *pair = choose_models(preset, structure, relevance, device)
+            asked = Config(name, device, decoder, engine, kernels, precision, *pair)
+            if preset == "auto" and device == "cpu" and None in (structure, relevance):
+                warnings.append(_TOOK_LITE)
+                logger.warning(_TOOK_LITE)
+        self.pipeline = Pipeline(asked, root, disk, resident_bytes, batch_size, progress, warnings)
 
     @property
     def config(self) -> Config:
-        """The first choices. A result's own `config` says what did the work."""
-        return self._pipeline.config
+        """The models, and the first choice of each back end. A result's `config` says what did the work."""
+        return self.pipeline.config
 
     def select(
         self,
         video: StrPath,
         question: str,
-        k: int = Params.k,
+        k: int = DEFAULT_K,
         *,
-        events: int = Params.events,
-        alpha: float = Params.alpha,
-        delta: float = Params.delta,
-        window: int = Params.window,
         fps: float = 1.0,
-        method: str = "efs",
-        **steps: Any,
+        method: str = DEFAULT_METHOD,
+        **parameters: Any,
     ) -> Selection:
-        """The k frames of `video` for `question`. Indexes the video first, unless that has been done."""
-        tuning = {"events": events, "alpha": alpha, "delta": delta, "window": window, "method": method}
-        if method == "uniform":
-            return self._uniform.select(video, question, k, fps=fps, **tuning, **steps)
-        recipe, timings = check_query(question, k, **tuning, **steps), Timings()
-        index = self._index(video, fps, timings)
-        return index._answer(question, recipe, timings, index.cached)
+        """Pick the frames of a video that a question needs, indexing the video first if need be.
+
+        Args:
+            video: The path of the video file.
+            question: What the frames should answer, without instructions for the answering model.
+            k: How many frames to pick. A video with fewer candidates gives them all.
+            fps: Candidates per second of video.
+            method: `efs`, or one of its rivals: `uniform`, `topk`, `mmr`, `bolt`, `aks` or `kfc`.
+            **parameters: The method's parameters. For `efs` they are:
+                events: The most events to cut the video into (10).
+                alpha: The spread of the similarity thresholds, in standard deviations (0.5).
+                delta: The step by which the threshold relaxes (0.05).
+                window: The width of the similarity window, an odd number (3).
+                partition, anchor, threshold, seed: The paper's ablations; see docs/baselines.md.
+
+        Returns:
+            The picked frames, with their times and events.
+
+        Raises:
+            ArgumentError: If the question is empty or too long, or a parameter is unknown or out of range.
+            VideoError: If the file cannot be read, exceeds a limit, or changes while it is indexed.
+            ModelError: If a model cannot be loaded, or gives NaN.
+            BackendError: If a decoder, an engine or the device fails.
+        """
+        checked, timings = check_request(question, k=k, method=method, **parameters), Timings()
+        fps = float(sampling_rate(fps))
+        call = self.pipeline.open(self._source(video), fps, timings)
+        return pick_frames(self.pipeline, call, os.fspath(video), fps, question, checked)
 
     def index(self, video: StrPath, fps: float = 1.0, *, on_progress: OnProgress | None = None) -> VideoIndex:
-        """Does all that needs no question, or finds it done. `on_progress` may raise to stop it."""
-        return self._index(video, fps, Timings(), on_progress)
+        """Index a video, computing only what is not in the cache yet.
+
+        Args:
+            video: The path of the video file.
+            fps: Candidates per second of video.
+            on_progress: Is called with the candidates done and their total, around each batch. If it
+                raises, for example `concurrent.futures.CancelledError`, indexing stops and what was done
+                is kept.
+
+        Returns:
+            An index that answers questions without decoding.
+
+        Raises:
+            ArgumentError: If `fps` is not a positive number.
+            VideoError, ModelError, BackendError: As `select` does.
+        """
+        self.pipeline.require_models()
+        fps, timings = float(sampling_rate(fps)), Timings()
+        call = self.pipeline.open(self._source(video), fps, timings, on_progress)
+        return VideoIndex(self.pipeline, call, os.fspath(video), fps)
 
     def find(self, video: StrPath, fps: float = 1.0, *, resident_only: bool = False) -> VideoIndex | None:
-        """The video's index if it has been made. With `resident_only` no file is read, so it never waits."""
-        rate, path, timings = sampling_rate(fps), Path(video).absolute(), Timings()
-        if resident_only and recent_digest(path, self._root) is None:
+        """Look for a video's index, without making it.
+
+        Args:
+            video: The path of the video file.
+            fps: Candidates per second of video.
+            resident_only: Look only in memory. No file is read then, so the call never waits for a disk.
+
+        Returns:
+            The index, or None if any of it would have to be computed.
+
+        Raises:
+            ArgumentError: If `fps` is not a positive number.
+            VideoError: If the file cannot be read.
+        """
+        pipeline, fps, timings = self.pipeline, float(sampling_rate(fps)), Timings()
+        pipeline.require_models()
+        if resident_only:
+            digest = recent_digest(Path(video), pipeline.cache_root)
+            rows = pipeline.videos.in_memory(digest) if digest else None  # held, so that it stays in memory
+            if rows is None:
+                return None
+        source = self._source(video)
+        if not (resident_only or pipeline.videos.may_have_rows(source.digest)):
             return None
-        file = VideoFile.at(path, self._root)
-        signals = self._indexes.get(key := self._key(file, rate), resident_only)
-        return None if signals is None else self._wrap(video, file, rate, key, signals, timings, True)
+        call = pipeline.open(source, fps, timings)
+        wanted = call.video.everything(pipeline.candidates(call, fps))
+        is_found = call.video.has(wanted) if resident_only else pipeline.indexer.find(call, wanted)
+        return VideoIndex(pipeline, call, os.fspath(video), fps) if is_found else None
 
     def warm_up(self) -> None:
-        """Loads every model now, building what has to be built, so that no later call does."""
-        self._pipeline.warm_up()
+        """Load every model now, building its engine if need be, so that no later call has to.
+
+        Raises:
+            ModelError: If a model cannot be loaded.
+            BackendError: If an engine cannot be built, or fails its self-check.
+        """
+        if models := self.pipeline.models:
+            for role in models.by_role:
+                models.load_vision(role)
+            self.pipeline.load_for_questions()
+            models.warm_up_device()
 
     def close(self) -> None:
-        """Waits until new indexes are on disk, and frees the resident ones and idle decoders."""
-        self._indexes.close()
-        self._recent_frames.clear()
-        self._pipeline.decoders.release()
+        """Wait until new indexes are on disk, and free the ones in memory and idle decoders.
+
+        The selector can still be used afterwards.
+        """
+        self.pipeline.indexer.wait_until_saved()
+        self.pipeline.videos.drop()
+        self.pipeline.recent_frames.remove()
+        self.pipeline.decoders.release()
 
     def __enter__(self) -> Self:
         return self
@@ -144,70 +233,5 @@ class Selector:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _index(
-        self, video: StrPath, fps: float, timings: Timings, on_progress: OnProgress | None = None
-    ) -> VideoIndex:
-        rate, file = sampling_rate(fps), VideoFile.at(Path(video).absolute(), self._root)
-        key, cached = self._key(file, rate), True
-        if (signals := self._indexes.get(key)) is None:
-            # One video already fills the machine, and whoever waits for the same one then finds it.
-            with self._indexing:
-                if (signals := self._indexes.get(key)) is None:
-                    signals, cached = self._make(file, rate, key, timings, on_progress), False
-        return self._wrap(video, file, rate, key, signals, timings, cached)
-
-    def _make(
-        self, file: VideoFile, rate: Fraction, key: str, timings: Timings, on_progress: OnProgress | None
-    ) -> Signals:
-        resume = self._indexes.resume(key, file.check_unchanged)
-        try:
-            signals = self._pipeline.signals(file.path, rate, timings, resume, on_progress or (lambda *_: 0))
-            file.check_unchanged()
-        except VideoError:
-            if resume and not file.path.exists():  # nothing of a deleted video is to stay
-                resume.discard()
-            raise
-        config = asdict(self._pipeline.config_for(signals))
-        self._indexes.put(key, signals, {"video": str(file.path), "fps": float(rate), "config": config})
-        return signals
-
-    def _wrap(
-        self,
-        video: StrPath,
-        file: VideoFile,
-        rate: Fraction,
-        key: str,
-        signals: Signals,
-        timings: Timings,
-        cached: bool,
-    ) -> VideoIndex:
-        return VideoIndex(
-            video=os.fspath(video),
-            fps=float(rate),
-            cached=cached,
-            timings=timings.to_dict(),
-            warnings=self._warnings + signals.warnings,
-            signals=signals,
-            _pipeline=self._pipeline,
-            _file=file,
-            _recent_frames=self._recent_frames,
-            _saved=partial(self._indexes.wait_until_saved, key),
-        )
-
-    def _key(self, file: VideoFile, rate: Fraction) -> str:
-        """Covers all that can change the signals. Its first half is the video's, to find its indexes by."""
-        pipeline = self._pipeline
-        parts = [
-            (FORMAT_VERSION, _SIGNALS_VERSION),
-            (file.digest, str(rate), cpu_decoder.identity("cpu")),  # which also makes the plan
-            limit("EFS_MAX_PIXELS"),  # pictures that grow past it on the way are left out
-            pipeline.decoders.identities,
-            (pipeline.structure.checkpoint.key, pipeline.relevance.checkpoint.key),
-            pipeline.runtime.identities,
-        ]
-        return file.digest[:16] + hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
-
-    def _forget(self, digest: str) -> None:
-        """Removes all that was made from the video with this content."""
-        self._indexes.forget(digest[:16])
-        self._recent_frames.remove(lambda key: key[0] == digest)
+    def _source(self, video: StrPath) -> VideoSource:
+        return VideoSource.of(Path(video).absolute(), self.pipeline.cache_root)

@@ -1,5 +1,5 @@
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import distributions
@@ -127,3 +127,49 @@ def video(tmp_path):
 @pytest.fixture(scope="session")
 def example():
     return Path(__file__).parent.parent / "examples" / "scenes.mp4"
+
+
+@pytest.fixture
+def embedded(replace_run):
+    """Counts the frames that one of a selector's models embeds, and raises `error` after `until`."""
+
+    def watch(selector, until=float("inf"), error=KeyboardInterrupt, role="structure"):
+        counts = []
+
+        def run(model, pixels):
+            if sum(counts) >= until:
+                raise error
+            counts.append(len(pixels))
+            return model(pixels)
+
+        replace_run(selector.pipeline.models.by_role[role].vision, run)
+        return counts
+
+    return watch
+
+
+@pytest.fixture
+def serving(tmp_path):
+    """Runs the server's routes and its backlog in this process, around a selector, and yields a client."""
+
+    @contextmanager
+    def serve(selector, **changes):
+        from fastapi.testclient import TestClient
+
+        from efs_fast.server import Settings
+        from efs_fast.server.backlog import Backlog
+        from efs_fast.server.routes import make_app
+        from efs_fast.server.service import Service
+
+        settings = Settings("127.0.0.1", 0, None, tmp_path, tmp_path / "uploads", 1.0, 1e9, 1e9, 8, 0)
+        service = Service(replace(settings, **changes))
+        service.selector, service.ready, backlog = selector, True, Backlog(service)
+        with TestClient(make_app(service, backlog), "http://localhost") as client:
+            work = client.portal.start_task_soon(backlog.work)
+            try:
+                yield client
+            finally:
+                work.cancel()
+        service.close()
+
+    return serve

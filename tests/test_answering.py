@@ -22,8 +22,8 @@ import videos
 from efs_fast.answering.choices import chosen_letter, right_letter
 from efs_fast.answering.evaluation import paired_interval, summarise, wilson
 from efs_fast.cli import app
+from efs_fast.indexing.embedding import Embedding
 from efs_fast.jobs.manifest import Row
-from efs_fast.pipeline import Pipeline
 
 SMOL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 PETS = ["A cat", "A dog", "No pet at all"]
@@ -167,8 +167,8 @@ def test_eval_sweeps_from_one_index_splits_and_resumes(efs, mock, video, tmp_pat
     lines = [f"{video.name},{row},{','.join(PETS)}" for row in rows]
     (tmp_path / "m.csv").write_text("\n".join(["video,question,answer,duration,task,A,B,C", *lines]))
     monkeypatch.chdir(tmp_path)
-    indexed, real = [], Pipeline.signals
-    monkeypatch.setattr(Pipeline, "signals", lambda *args: indexed.append(1) or real(*args))
+    indexed, real = [], Embedding.run
+    monkeypatch.setattr(Embedding, "run", lambda *args, **more: indexed.append(1) or real(*args, **more))
     command = [
         "eval",
         "m.csv",
@@ -208,6 +208,15 @@ def test_eval_sweeps_from_one_index_splits_and_resumes(efs, mock, video, tmp_pat
     found = map(json.loads, (tmp_path / "part.jsonl").read_text().splitlines())
     used = [line["parameters"]["method"] for line in found if line.get("setting", {}).get("part_efs")]
     assert used == ["uniform", "efs", "efs"]
+
+
+@pytest.mark.needs("openai")
+def test_eval_answers_every_question_about_a_video_with_a_lost_frame(efs, mock, video, tmp_path):
+    videos.zero_packet(video, 60, rate=10)  # one of the three uniform picks
+    (tmp_path / "m.csv").write_text("video,question,answer,A,B\n" + f"{video.name},q,A,x,y\n" * 2)
+    mock.reply = lambda *_: "A"
+    result = efs("eval", tmp_path / "m.csv", *mock.flags, "-k", 3, "--out", tmp_path / "o", "--json")
+    assert json.loads(result.stdout).items() >= {"questions": 2, "failed": 0}.items()
 
 
 def test_an_lmms_task_holds_each_questions_exact_frames(efs, make_selector, video, tmp_path):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -16,11 +17,13 @@ from filelock import FileLock
 from typer.testing import CliRunner
 
 import videos
-from efs_fast import BackendError
+from efs_bench import checkpoints
+from efs_fast import BackendError, Selector
 from efs_fast.cli import app
+from efs_fast.indexing.embedding import Embedding
 from efs_fast.jobs.on_ray import share_out
-from efs_fast.jobs.runner import Worker
-from efs_fast.pipeline import Pipeline
+from efs_fast.methods import METHODS
+from efs_fast.models.pair import ModelPair
 
 
 @pytest.fixture
@@ -51,16 +54,16 @@ def lines(path):
 def counted(monkeypatch):
     def count(owner, name):
         real, calls = getattr(owner, name), []
-        monkeypatch.setattr(owner, name, lambda self, *args: calls.append(args[0]) or real(self, *args))
+        monkeypatch.setattr(owner, name, lambda self, *a, **k: calls.append(a[0]) or real(self, *a, **k))
         return calls
 
     return count
 
 
 def test_each_video_is_indexed_once_and_bad_rows_fail_alone(job, tmp_path, make_selector, counted):
-    indexed = counted(Pipeline, "signals")
+    indexed = counted(Embedding, "__init__")
     result = efs(*job, "--cache-gb", 0)
-    assert [path.name for path in indexed] == ["0.mp4", "1.mp4", "2.mp4", "3.mp4"]
+    assert [source.path.name for source in indexed] == ["0.mp4", "1.mp4", "2.mp4"]
     assert "9 rows, of which 6 done" in result.stdout and "3 failed" in result.stdout
     found, selector = lines(tmp_path / "out.jsonl"), make_selector()
     assert [(line["row"], "error" in line) for line in found] == [(n, n in (5, 9, 10)) for n in range(2, 11)]
@@ -73,7 +76,7 @@ def test_each_video_is_indexed_once_and_bad_rows_fail_alone(job, tmp_path, make_
 def test_a_job_cut_short_at_any_byte_goes_on(job, tmp_path, counted):
     out = tmp_path / "out.jsonl"
     efs(*job)
-    whole, expected, asked = out.read_bytes(), lines(out), counted(Worker, "result")
+    whole, expected, asked = out.read_bytes(), lines(out), counted(Selector, "select")
     second = whole.index(b"\n") + 1
     for size, kept in [(0, 0), (5, 0), (second - 1, 1), (second, 1), (second + 200, 1), (len(whole), 6)]:
         out.write_bytes(whole[:size])
@@ -86,7 +89,7 @@ def test_a_mended_manifest_keeps_the_finished_rows(job, tmp_path, counted):
     efs(*job)
     rows = [f"{n % 3}.mp4,question {n // 3}" for n in (5, 4, 3, 2, 1, 0, 0)]
     (tmp_path / "m.csv").write_text("\n".join(["video,question", *rows]))
-    asked = counted(Worker, "result")
+    asked = counted(Selector, "select")
     efs(*job, status=0)
     found = [(line["row"], f"{line['video']},{line['question']}") for line in lines(tmp_path / "out.jsonl")]
     assert found == list(enumerate(rows, 2)) and len(asked) == 1
@@ -105,7 +108,7 @@ def test_a_failed_gpu_stops_the_job(job, monkeypatch):
     def fail(*_):
         raise torch.AcceleratorError("CUDA error: an illegal memory access")
 
-    monkeypatch.setattr(Pipeline, "_embed", fail)
+    monkeypatch.setattr(ModelPair, "embed", fail)
     result = efs(*job)
     assert "has failed: CUDA error" in result.stderr and not result.stdout
 
@@ -126,7 +129,42 @@ def test_other_results_and_other_files_are_never_overwritten(job, tmp_path):
 
 def test_an_error_of_the_models_stops_the_job(job, tmp_path):
     assert "cannot load model" in efs(*job, "--relevance-model", tmp_path).stderr
+    broken = checkpoints.siglip(tmp_path / "broken")
+    (broken / "model.safetensors").write_bytes(b"junk")
+    assert "cannot load model" in efs(*job, "--relevance-model", broken).stderr
     assert len(lines(tmp_path / "out.jsonl")) == 1
+
+
+def test_results_follow_the_weights_and_not_their_folders_name(job, tmp_path):
+    model = checkpoints.siglip(tmp_path / "model")
+    efs(*job, "--relevance-model", model)
+    moved = model.rename(tmp_path / "moved")
+    (moved / "notes.txt").write_text("mine")
+    assert "6 by an earlier run" in efs(*job, "--relevance-model", f"{moved}/").stdout
+    before = (tmp_path / "out.jsonl").read_bytes()
+    checkpoints.siglip(moved, seed=1)
+    assert "from other weights" in efs(*job, "--relevance-model", moved).stderr
+    assert (tmp_path / "out.jsonl").read_bytes() == before
+
+
+def test_results_follow_a_methods_values_and_version(job, monkeypatch):
+    efs(*job)
+    assert "6 by an earlier run" in efs(*job, "--events", 10, "--batch-size", 3).stdout
+    declared = METHODS["efs"].parameters()
+    with monkeypatch.context() as patch:
+        changed = declared | {"events": replace(declared["events"], default=3)}
+        patch.setattr(METHODS["efs"], "parameters", staticmethod(lambda: changed))
+        assert "other rows or settings" in efs(*job).stderr
+        assert "6 by an earlier run" in efs(*job, "--events", 10).stdout
+    monkeypatch.setattr(METHODS["efs"], "version", 2)
+    assert "other rows or settings" in efs(*job).stderr
+
+
+def test_results_of_a_later_format_are_left_alone(job, tmp_path):
+    efs(*job)
+    out = tmp_path / "out.jsonl"
+    out.write_text(later := out.read_text().replace('"efs_format": 1', '"efs_format": 2'))
+    assert "by a later efs-fast" in efs(*job).stderr and out.read_text() == later
 
 
 def test_ray_gets_an_actor_for_each_gpu_or_machine():

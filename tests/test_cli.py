@@ -88,7 +88,9 @@ def test_index_then_cache_list_prune_and_clear(efs, video, cache_dir, tmp_path):
     odd = video.rename(tmp_path / "[red]\x1b[2J.mp4")
     assert "12 candidates, indexed in" in efs("index", odd).stdout
     assert json.loads(efs("index", odd, "--json").stdout)["cached"]
-    efs("index", odd, "--fps", 2, "--precision", "fp16")
+    efs(
+        "index", videos.write(tmp_path / "other.mp4", 120, rate=10, seed=1), "--fps", 2, "--precision", "fp16"
+    )
     assert "[red]\\x1b[2J.mp4" in efs("cache").stdout
     assert "indexes: 0" in efs("cache", "--cache-dir", tmp_path / "other", "list").stdout
 

@@ -187,7 +187,7 @@ def test_a_missing_library_is_named_with_its_remedy(cache, monkeypatch):
 
 def test_onnx_runtime_telemetry_is_off_before_it_is_imported(monkeypatch):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
-    program = "import os, sys, efs_engines; "
+    program = "import os, sys, efs_fast; "
     program += "print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program]) == b"1 False\n"
 

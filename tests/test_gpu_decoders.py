@@ -17,6 +17,7 @@ import torch
 from torch.nn.functional import interpolate
 
 import videos
+from efs_bench.signals import signals_of
 from efs_fast import BackendError, sample_frames
 from efs_fast.video import decoders
 from efs_fast.video.gpu import dali, lanes, nvdec
@@ -263,11 +264,11 @@ def test_nvdec_decoders_are_reused_only_for_the_same_headers(tmp_path):
 def test_a_selector_works_on_dali_and_names_it(make_selector, tmp_path):
     path = write(tmp_path / "v.webm", 120, 10, *STREAMS["vp9.webm"], draw=photo, setup=bt709)
     with make_selector(decoder="dali") as selector:
-        ours = selector.index(path)
-    right = make_selector().index(path)
-    assert not right.cached
-    assert torch.cosine_similarity(ours.signals.features, right.signals.features).min() >= 0.9999
-    assert make_selector(decoder="dali").select(path, "a cat").config.decoder == "dali"
+        ours = signals_of(selector, path)
+    right = signals_of(make_selector(cache=False), path)
+    assert torch.cosine_similarity(ours.features, right.features).min() >= 0.9999
+    stored = make_selector(decoder="cpu").select(path, "a cat")
+    assert stored.cached and stored.config.decoder == "dali"
 
 
 @pytest.fixture

@@ -62,7 +62,7 @@ def test_each_limit_is_adjustable_and_comes_before_the_models(make_selector, vid
         with pytest.raises(error, match=name):
             selector.select(video, "a cat", 3)
         monkeypatch.setenv(name, str(value))
-    assert selector._pipeline.loaded == {}
+    assert selector.pipeline.models.loaded == {}
     assert len(selector.select(video, "a cat", 3).frames) == 3
     monkeypatch.setenv("EFS_MAX_K", "many")
     with pytest.raises(ArgumentError, match="EFS_MAX_K must be a whole number"):

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -13,17 +14,22 @@ from efs_bench.cli import app as bench
 from efs_bench.quality.montage import RATE, Clip, Shot, plan_shots
 from efs_bench.quality.scoring import marks
 from efs_bench.selection import made_up_signals
+from efs_bench.signals import signals_of
 from efs_fast import ArgumentError, sample_frames, select_from_signals
-from efs_fast.methods.recipe import DETECTORS, METHODS, Recipe, pick
-from efs_kernels import Picks, ablations, baselines, load_kernels
+from efs_fast.methods import METHODS
+from efs_fast.methods.efs import DETECTORS
+from efs_fast.methods.interface import Candidates, Evidence, run_rounds
+from efs_fast.methods.parameters import resolve_parameters
+from efs_fast.methods.signals import picks_from_signals
+from efs_kernels import Params, Picks, ablations, baselines, load_kernels
 
 
 def at(*degrees):
     return np.stack([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))], axis=1)
 
 
-def picks(f, r, k, **recipe):
-    return pick(Recipe(k, **recipe), load_kernels("reference"), f, r, r)
+def picks(f, r, k, **parameters):
+    return picks_from_signals(f, r, "reference", k=k, **parameters)
 
 
 def by_score(method, r, k):
@@ -38,7 +44,8 @@ def test_uniform_takes_the_middles_of_equal_parts():
 
 def test_topk_breaks_ties_to_the_earlier_frame_and_ranks_on_logits():
     assert list(by_score("topk", [1, 5, 3, 5, 3], 3)) == [1, 2, 3]
-    assert pick(Recipe(1, method="topk"), None, at(0, 0), [30.0, 40.0], [1.0, 1.0]).indices == [1]
+    saturated = Evidence(at(0, 0), scores=[30.0, 40.0], display_scores=[1.0, 1.0])
+    assert run_rounds(METHODS["topk"]().select(Candidates(2, None, None), 1), saturated.answer).indices == [1]
 
 
 def test_mmr():
@@ -135,7 +142,7 @@ def test_random_steps_follow_their_seed(step):
 @pytest.mark.parametrize("k", [1, 4, 40])
 def test_unswapped_steps_are_efs(count, k):
     f, r = made_up_signals(count, 8)
-    f, params = f / np.linalg.norm(f.astype(float), axis=1, keepdims=True), Recipe(k)
+    f, params = f / np.linalg.norm(f.astype(float), axis=1, keepdims=True), Params(k)
     events = ablations.minima(f, params, None)
     assert ablations.select(f, r, params, events, "relevance", None, None) == picks(f, r, k)
 
@@ -172,13 +179,53 @@ def test_what_makes_no_sense_is_refused(wrong):
         select_from_signals(SCENES, SCORES, 3, **wrong)
 
 
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("k", [0, -1, 2.5, True, "4"]),
+        ("events", [0, None]),
+        ("alpha", [-0.1, np.nan, np.inf]),
+        ("delta", [0, 0.0009, 1.1, np.nan]),
+        ("window", [1, 4, 101]),
+    ],
+)
+def test_parameters_out_of_range_are_refused(name, values):
+    for value in values:
+        with pytest.raises(ArgumentError, match=f"^{name} must be"):
+            resolve_parameters(**{name: value})
+
+
+def test_another_default_step_does_not_run_the_kernels_under_its_name():
+    @dataclass(frozen=True)
+    class Changed(METHODS["efs"]):
+        anchor: str = "centre"
+
+    rounds = Changed().select(Candidates(len(SCORES), load_kernels("reference"), None), 3)
+    assert run_rounds(rounds, Evidence(SCENES, SCORES, SCORES).answer).indices == [1, 4, 7]
+
+
+@pytest.mark.parametrize(("lost_frame", "expected"), [(60, [10, 50, 100]), (30, [20, 60, 100])])
+def test_uniform_gives_the_same_decodable_frames_by_every_route(lost_frame, expected, make_selector, video):
+    """Its picks move only if one of them is lost: then it takes the middles of the 11 other candidates."""
+    videos.zero_packet(video, lost_frame, rate=10)
+    cold = make_selector(cache=False).select(video, "q", 3, method="uniform")
+    warm = make_selector()
+    for selection in (
+        warm.index(video).select("q", 3, method="uniform"),
+        warm.select(video, "q", 3, method="uniform"),
+    ):
+        assert (selection.frames, selection.candidates) == (cold.frames, cold.candidates)
+    assert [frame.frame_index for frame in cold.frames] == expected and len(cold.images()) == 3
+
+
 def test_a_selector_gives_the_rivals_probabilities(make_selector, tiny, video):
     selector = make_selector(relevance_model=tiny["blip2"])
     index = selector.index(video, 4)
-    logits = selector._pipeline.scores(index.signals, "q")
+    signals = signals_of(selector, video, 4)
+    logits = signals.scores("q")
     for method in METHODS:
         found = selector.select(video, "q", 6, fps=4, method=method)
-        expected = select_from_signals(index.signals.features, logits.sigmoid(), 6, method=method)
+        expected = select_from_signals(signals.features, logits.sigmoid(), 6, method=method)
         assert [frame.candidate for frame in found.frames] == expected
         assert found.frames == index.select("q", 6, method=method).frames
         assert found.to_dict()["parameters"]["method"] == method

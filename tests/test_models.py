@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from efs_bench import checkpoints, stock
 from efs_bench.agreement import measure_agreement
+from efs_bench.signals import signals_of
 from efs_fast import ArgumentError, BackendError, ModelError, sample_frames
 from efs_fast.models.checkpoint import Checkpoint
 from efs_fast.models.resize import resize_by_products, resize_bytes
@@ -47,14 +48,14 @@ def test_clip_agrees_as_either_model(backend, make_selector, tiny, example):
 
 
 def test_the_self_check_covers_the_vit_and_the_q_former_together(make_selector, tiny, replace_run):
-    pipeline = make_selector(relevance_model=tiny["blip2"], precision="fp16")._pipeline
-    replace_run(pipeline.relevance.vision, lambda run, pixels: run(pixels).roll(1, 0))
+    models = make_selector(relevance_model=tiny["blip2"], precision="fp16").pipeline.models
+    replace_run(models.relevance.vision, lambda run, pixels: run(pixels).roll(1, 0))
     with pytest.raises(BackendError, match="logits are off"):
-        pipeline.load_head()
+        models.load_head()
 
 
 def test_blip2s_parts_read_only_their_own_layers(make_selector, tiny, monkeypatch):
-    model, loaded = make_selector(relevance_model=tiny["blip2"])._pipeline.relevance, []
+    model, loaded = make_selector(relevance_model=tiny["blip2"]).pipeline.models.relevance, []
     weights = Checkpoint.weights
     monkeypatch.setattr(Checkpoint, "weights", lambda *a, **k: loaded.append(weights(*a, **k)) or loaded[-1])
     model.head.load(), model.vision.load()
@@ -119,15 +120,15 @@ def test_blip2_shows_the_match_probability(make_selector, tiny, video):
 @pytest.mark.parametrize("name", ["siglip", "blip2"])
 def test_a_long_question_is_split_evenly_and_averaged(name, make_selector, tiny, video):
     selector = make_selector(relevance_model=tiny[name])
-    signals, parts = selector.index(video).signals, ["a b c d e " * 9, "f g h i j " * 9, "k l m n o " * 9]
-    each = torch.stack([selector._pipeline.scores(signals, part) for part in parts])
-    assert torch.allclose(selector._pipeline.scores(signals, "".join(parts)), each.mean(0), atol=1e-5)
+    signals, parts = signals_of(selector, video), ["a b c d e " * 9, "f g h i j " * 9, "k l m n o " * 9]
+    each = torch.stack([signals.scores(part) for part in parts])
+    assert torch.allclose(signals.scores("".join(parts)), each.mean(0), atol=1e-5)
     assert not torch.allclose(each[0], each.mean(0), atol=1e-3)
 
 
 def test_special_tokens_in_a_question_are_text(make_selector, tiny, video):
     selector = make_selector(relevance_model=tiny["blip2"])
-    model = selector._pipeline.relevance
+    model = selector.pipeline.models.relevance
     assert model.tokens("<image> [SEP]")[0].tolist() == model.tokens("< image > [ sep ]")[0].tolist()
     with pytest.raises(ArgumentError, match="no characters that the model reads"):
         selector.select(video, "\u200b")
@@ -136,8 +137,8 @@ def test_special_tokens_in_a_question_are_text(make_selector, tiny, video):
 @pytest.mark.parametrize("shape", [(720, 1280), (1280, 720), (217, 333), (40, 30)])
 @pytest.mark.parametrize("name", ["dinov2", "siglip", "blip2"])
 def test_pixels_match_the_stock_processor(name, shape, device, make_selector, tiny, example):
-    pipeline = make_selector(relevance_model=tiny["siglip" if name == "dinov2" else name])._pipeline
-    spec = (pipeline.structure if name == "dinov2" else pipeline.relevance).pixels
+    models = make_selector(relevance_model=tiny["siglip" if name == "dinov2" else name]).pipeline.models
+    spec = (models.structure if name == "dinov2" else models.relevance).pixels
     image = Image.fromarray(next(sample_frames(example)).pixels).resize(shape[::-1])
     processor = transformers.AutoImageProcessor.from_pretrained(tiny[name], backend="torchvision")
     expected = processor(images=image, do_rescale=False, do_normalize=False, return_tensors="pt").pixel_values

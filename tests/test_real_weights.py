@@ -50,13 +50,13 @@ def test_blip2_gives_the_published_probability(device, tiny):
         name = "Salesforce/blip2-itm-vit-g"
         model = Selector(
             structure_model=tiny["dinov2"], relevance_model=name, device=device
-        )._pipeline.relevance
+        ).pipeline.models.relevance
     except ModelError as error:
         if "cannot download" not in str(error):
             raise
         pytest.skip(str(error))
     picture = Image.open(hf_hub_download("hf-internal-testing/blip-test-image", "demo.jpg")).convert("RGB")
-    pieces = model.tokens("A woman and her dog sitting in a beach")
-    assert pieces[0].tolist() == [101, 1037, 2450, 1998, 2014, 3899, 3564, 1999, 1037, 3509, 102]
+    text = "A woman and her dog sitting in a beach"
+    assert model.tokens(text)[0].tolist() == [101, 1037, 2450, 1998, 2014, 3899, 3564, 1999, 1037, 3509, 102]
     embeddings = model.vision(model.pixels.resize(torch.from_numpy(np.array(picture))[None]).contiguous())
-    assert model.shown(model.score(embeddings, pieces)).item() == pytest.approx(0.9762, abs=1e-3)
+    assert model.display_scores(model.score([embeddings], text)).item() == pytest.approx(0.9762, abs=1e-3)

@@ -1,6 +1,11 @@
+import inspect
 import json
+import pickle
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import av
 import numpy as np
@@ -9,9 +14,12 @@ import torch
 
 import efs_fast
 import videos
+from efs_bench.signals import signals_of
+from efs_engines.runner import LOADING
 from efs_fast import ArgumentError, BackendError, VideoError, sample_frames, select_from_signals
+from efs_fast.base.folders import engine_cache
 from efs_fast.config import choose_models
-from efs_fast.indexing import signals
+from efs_fast.indexing import placement
 from efs_fast.video import cpu_decoder
 
 
@@ -20,7 +28,7 @@ def forbid(monkeypatch, selector):
         pytest.fail("decoded, or ran a vision model")
 
     monkeypatch.setattr(av, "open", fail)
-    for model in (selector._pipeline.structure, selector._pipeline.relevance):
+    for model in (selector.pipeline.models.structure, selector.pipeline.models.relevance):
         monkeypatch.setattr(model.vision, "load", fail)
 
 
@@ -59,16 +67,19 @@ def test_the_result_has_the_documented_shape(make_selector, video):
 
 def test_picks_are_those_of_the_signals(kernels, device, make_selector, video):
     selector = make_selector(kernels=kernels, device=device, engine="torch")
-    index, params = selector.index(video, fps=5), {"events": 2, "alpha": 0.1, "delta": 0.2, "window": 5}
-    scores = selector._pipeline.scores(index.signals, "a cat")
-    expected = select_from_signals(index.signals.features, scores, k=7, kernels="reference", **params)
+    signals, params = (
+        signals_of(selector, video, fps=5),
+        {"events": 2, "alpha": 0.1, "delta": 0.2, "window": 5},
+    )
+    scores = signals.scores("a cat")
+    expected = select_from_signals(signals.features, scores, k=7, kernels="reference", **params)
     selection = selector.select(video, "a cat", 7, fps=5, **params)
     assert [frame.candidate for frame in selection.frames] == expected
     assert [frame.relevance for frame in selection.frames] == scores[expected].tolist()
 
 
 def test_batch_size_changes_only_rounding(make_selector, video):
-    one, many = (make_selector(batch_size=n, cache=False).index(video).signals for n in (1, 5))
+    one, many = (signals_of(make_selector(batch_size=n, cache=False), video) for n in (1, 5))
     assert torch.allclose(one.features, many.features, atol=1e-5)
     assert torch.allclose(one.embeddings, many.embeddings, atol=1e-5)
 
@@ -83,14 +94,14 @@ def test_identical_neighbours_are_embedded_once(make_selector, tmp_path, replace
         {"qmin": "3", "qmax": "3"},
         draw=lambda n, _: videos.picture(0, shown[n]),
     )
-    selector, rows = make_selector(batch_size=2), []
-    model = selector._pipeline.structure
+    selector, sizes = make_selector(batch_size=2), []
+    model = selector.pipeline.models.structure
     pictures = torch.cat([model.pixels.resize(torch.tensor(f.pixels)[None]) for f in sample_frames(path)])
     expected = model.vision(pictures)
-    replace_run(model.vision, lambda run, pixels: rows.append(len(pixels)) or run(pixels))
-    found = selector.index(path).signals
+    replace_run(model.vision, lambda run, pixels: sizes.append(len(pixels)) or run(pixels))
+    found = signals_of(selector, path)
     assert found.frames == list(range(len(shown))) and torch.equal(found.features, expected)
-    assert rows == [2, 2, 2]  # the long still counts twice
+    assert sizes == [2, 2, 2]  # the long still counts twice
 
 
 @pytest.mark.parametrize("name", ["v.mp4", "no_pts.avi"])
@@ -159,14 +170,14 @@ def test_decoding_runs_ahead_of_the_models_but_not_far(make_selector, tmp_path, 
         return vision(pixels)
 
     monkeypatch.setattr(cpu_decoder.Converter, "__call__", count)
-    replace_run(selector._pipeline.structure.vision, model)
+    replace_run(selector.pipeline.models.structure.vision, model)
     assert selector.index(path, fps=20).candidates == 400
     assert max(ahead) <= 2 * (25 + 16 + 4) + 4 * 2  # per decoder a range, slack and held frames; batches
 
 
 def test_a_failing_model_stops_the_decoders(make_selector, video, replace_run):
     selector = make_selector(batch_size=1)
-    replace_run(selector._pipeline.relevance.vision, lambda *_: 1 / 0)
+    replace_run(selector.pipeline.models.relevance.vision, lambda *_: 1 / 0)
     before = set(threading.enumerate())
     with pytest.raises(ZeroDivisionError):
         selector.index(video, fps=10)
@@ -181,11 +192,12 @@ def test_threads_share_one_indexing(make_selector, video):
     assert all(result.frames == results[0].frames for result in results)
 
 
-def test_threads_may_build_engines_at_once(make_selector):
-    pipeline = make_selector(engine="onnx")._pipeline
+def test_threads_may_build_engines_at_once(make_selector, cache_dir):
+    models = make_selector(engine="onnx").pipeline.models
+    loads = [models.structure.vision.load, models.load_head, models.relevance.vision.load]
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda load: load(), [pipeline.load_vision, pipeline.load_head]))
-    assert len(pipeline.runtime._cache.builds()) == 3
+        list(pool.map(lambda load: load(), loads))
+    assert len(engine_cache(cache_dir).builds()) == 3
 
 
 def test_the_callers_torch_modes_change_nothing(device, make_selector, video):
@@ -220,15 +232,15 @@ def test_a_gpu_that_is_not_there_is_an_error(make_selector):
 @pytest.mark.cuda
 def test_auto_on_a_gpu_gives_the_cpus_signals_without_a_warning(make_selector, tiny, example):
     gpu, cpu = (
-        make_selector(device=d, engine=e, relevance_model=tiny["blip2"])
+        make_selector(device=d, engine=e, relevance_model=tiny["blip2"], cache=d == "cuda")
         for d, e in [("cuda", "auto"), ("cpu", "torch")]
     )
-    ours, right = gpu.index(example), cpu.index(example)
-    selection = ours.select("a cat")
+    ours, right = signals_of(gpu, example), signals_of(cpu, example)
+    selection = gpu.select(example, "a cat")
     assert (selection.config.precision, selection.warnings) == ("fp16", [])
-    assert ours.signals.features.is_cuda and ours.signals.embeddings.is_cuda
-    assert torch.cosine_similarity(ours.signals.features.cpu(), right.signals.features).min() >= 0.9995
-    assert ours.wait_until_saved()
+    assert ours.features.is_cuda and ours.embeddings.is_cuda
+    assert torch.cosine_similarity(ours.features.cpu(), right.features).min() >= 0.9995
+    assert gpu.index(example).wait_until_saved()
     stored = make_selector(device="cuda", engine="auto", relevance_model=tiny["blip2"]).select(
         example, "a cat"
     )
@@ -238,11 +250,12 @@ def test_auto_on_a_gpu_gives_the_cpus_signals_without_a_warning(make_selector, t
 @pytest.mark.cuda
 @pytest.mark.parametrize("relevance", ["siglip", "blip2"])
 def test_an_index_that_spills_to_the_host_gives_the_same_answer(relevance, make_selector, tiny, video):
-    index = make_selector(device="cuda", engine="torch", relevance_model=tiny[relevance]).index(video)
+    selector = make_selector(device="cuda", engine="torch", relevance_model=tiny[relevance])
+    index = selector.index(video)
     before = [frame.candidate for frame in index.select("a cat", 4).frames]
-    while signals.spill(index.signals.features.device):
+    while placement.spill(selector.config.device):
         pass
-    assert not index.signals.embeddings.is_cuda
+    assert not signals_of(selector, video).embeddings.is_cuda
     assert [frame.candidate for frame in index.select("a cat", 4).frames] == before
 
 
@@ -250,7 +263,7 @@ def test_a_nine_hour_index_stays_off_a_24_gb_card(monkeypatch):
     for name, value in [("mem_get_info", (19e9, 24e9)), ("memory_reserved", 4e9), ("memory_allocated", 3e9)]:
         monkeypatch.setattr(torch.cuda, name, lambda _, value=value: value)
     hour = 3600 * 257 * 1408 * 2
-    assert [signals._home(hours * hour, torch.device("cuda")).type for hours in (1, 9)] == ["cuda", "cpu"]
+    assert [placement.fits_on_gpu(hours * hour, "cuda:0") for hours in (1, 9)] == [True, False]
 
 
 @pytest.mark.parametrize("name", ["preset", "device", "decoder", "engine", "kernels", "precision"])
@@ -268,7 +281,7 @@ def test_bad_arguments_are_refused_before_any_work(make_selector, video, monkeyp
     for missing in (video.with_name("missing.mp4"), video.parent):
         with pytest.raises(VideoError, match="cannot read"):
             selector.index(missing)
-    for options in [{"batch_size": 0}, {"cache_gb": -1}, {"resident_gb": float("nan")}]:
+    for options in [{"batch_size": 0}, {"cache_gb": -1}, {"resident_gb": float("nan")}, {"batch_size": True}]:
         with pytest.raises(ArgumentError):
             make_selector(**options)
 
@@ -284,3 +297,96 @@ def test_select_from_signals():
 
 def test_every_public_name_resolves():
     assert [getattr(efs_fast, name).__name__ for name in efs_fast.__all__] == efs_fast.__all__
+
+
+def test_help_describes_every_argument_of_the_public_names():
+    documented = []
+    for public in (getattr(efs_fast, name) for name in efs_fast.__all__):
+        if not inspect.isclass(public):
+            documented.append(public)
+        elif not issubclass(public, Exception):
+            documented += [f for name, f in vars(public).items() if inspect.isfunction(f) and name[0] != "_"]
+            documented += [public] * (public is not efs_fast.VideoIndex)  # which users do not construct
+    assert len(documented) > 20
+    for public in documented:
+        names = [name for name in inspect.signature(public).parameters if name != "self" and name[0] != "_"]
+        assert [name for name in names if f"{name}: " not in public.__doc__] == [], public
+
+
+def test_a_selection_pickles_and_still_gives_its_images(make_selector, video):
+    selection = make_selector().select(video, "a cat", 3)
+    images = selection.images()
+    data = pickle.dumps(selection)
+    assert len(data) < images[0].width * images[0].height  # the frames that were decoded stay behind
+    copy = pickle.loads(data)
+    assert copy == selection and copy.to_dict() == selection.to_dict() and copy.images() == images
+    program = "import pickle, sys; print(len(pickle.load(sys.stdin.buffer).images()), 'torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], input=data) == b"3 False\n"
+
+
+def test_numpy_numbers_are_taken_and_booleans_and_typos_are_not(make_selector, video):
+    selector = make_selector(batch_size=np.int64(2), cache_gb=np.float32(1))
+    selection = selector.select(video, "a cat", 3, seed=np.int64(1), threshold=np.float32(0.5))
+    parameters = json.loads(json.dumps(selection.to_dict()))["parameters"]
+    assert (parameters["seed"], parameters["threshold"]) == (1, 0.5)
+    assert selection.images(np.int64(64))[0].size == (64, 48)
+    for method in (selection.images, partial(selection.openai_messages, "q")):
+        with pytest.raises(ArgumentError, match="max_side must be"):
+            method(True)
+    for wrong, message in [
+        ({"alhpa": 1}, "no parameter 'alhpa'; did you mean alpha"),
+        ({"colour": 1}, "no parameter 'colour'; the methods take events, "),
+        ({"seed": True}, "seed must be"),
+        ({"threshold": True}, "threshold must be"),
+        ({"method": ["efs"]}, "method must be"),
+    ]:
+        for select in (partial(selector.select, video), selector.index(video).select):
+            with pytest.raises(ArgumentError, match=message):
+                select("a cat", **wrong)
+
+
+def test_a_selector_without_models_has_only_uniform(video):
+    with efs_fast.Selector(models=False) as selector:
+        assert [f.seconds for f in selector.select(video, "q", 3, method="uniform").frames] == [2, 6, 10]
+        for needs_models in (partial(selector.select, question="q"), selector.index, selector.find):
+            with pytest.raises(ArgumentError, match="models=False"):
+                needs_models(video)
+
+
+def test_rows_in_tensors_give_the_answers_of_rows_in_arrays(make_selector, video, monkeypatch):
+    """On a GPU rows lie in tensors. Tensors on the CPU take the same code."""
+
+    def answers(selector):
+        return [selector.select(video, "a cat", 4, fps=fps).frames for fps in (1, 2, 0.5)]
+
+    expected, allocate = answers(make_selector(cache=False)), placement.allocate
+
+    def as_tensor(count, like, device):
+        values = allocate(count, like, device)
+        return values if values.dtype == np.int64 else torch.from_numpy(values)
+
+    monkeypatch.setattr(placement, "allocate", as_tensor)
+    for _ in ("computed", "read from disk"):
+        with make_selector() as selector:
+            assert answers(selector) == expected
+
+
+def test_loading_on_one_thread_never_deadlocks_with_indexing_on_another(make_selector, tiny, video):
+    """One thread holds the loading lock, and reads what the other has begun to load."""
+    selector, other = (make_selector(relevance_model=tiny["blip2"]) for _ in range(2))
+    holding, done = threading.Event(), []
+
+    def build_head():
+        with LOADING:
+            holding.set()
+            threading.Event().wait(0.5)  # until the indexing waits for this lock
+            done.append(selector.pipeline.models.relevance.pixels)
+            done.append(other.pipeline.models.structure.pixels)
+
+    builder = threading.Thread(target=build_head, daemon=True)
+    indexer = threading.Thread(target=lambda: done.append(selector.index(video)), daemon=True)
+    builder.start()
+    holding.wait()
+    indexer.start()
+    builder.join(60), indexer.join(60)
+    assert len(done) == 3

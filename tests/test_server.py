@@ -24,6 +24,7 @@ from efs_fast.cli import app
 from efs_fast.indexing.right_of_way import RightOfWay
 from efs_fast.server import Refusal
 from efs_fast.server.queues import Queue
+from efs_fast.store.disk import Disk
 
 pytestmark = pytest.mark.needs("fastapi")
 
@@ -191,7 +192,7 @@ def test_an_upload_is_indexed_used_and_deleted_with_its_index(server, root, home
     assert name in [found["id"] for found in server.send("GET", "/v1/videos").body]
 
     def traces():
-        notes = [path.read_text() for path in home.glob("cache/efs-indexes/*/efs-index.json")]
+        notes = [path.read_text() for path in home.glob("cache/efs-indexes/*/*/efs-index.json")]
         return len([*home.glob(f"uploads/{name}*"), *(note for note in notes if name in note)])
 
     assert traces() == 3
@@ -252,7 +253,7 @@ def test_questions_pass_an_indexing_and_overload_is_refused(server, root, home):
         assert server.send("DELETE", f"/v1/videos/{name}").status == 204
         assert {reply.result().status for reply in [*same, other]} == {200}
     assert [line["candidates"] for line in server.logged("indexed")[indexed:]] == [12, 12]
-    assert not list(home.glob("cache/efs-indexes/*.unfinished"))
+    assert not any(name in entry.note()["video"] for entry in Disk(home / "cache").entries())
 
 
 def test_a_key_a_kill_a_drain_and_a_restart(start, root, tmp_path):
@@ -276,7 +277,8 @@ def test_a_key_a_kill_a_drain_and_a_restart(start, root, tmp_path):
         until(lambda: server.metric('efs_queue_length{queue="waiting"}'))
         server.process.terminate()
         assert (waiting.result().status, server.process.wait()) == (503, 0)
-        assert list(tmp_path.glob("cache/efs-indexes/*.unfinished/0.npz"))
+        (entry,) = Disk(tmp_path / "cache").entries()
+        assert 0 < entry.note()["candidates"] < LONG
 
     with start(tmp_path, "--drain-seconds", 600) as server, ThreadPoolExecutor(1) as pool:
         until(lambda: state(server, name)["done"])
@@ -284,7 +286,7 @@ def test_a_key_a_kill_a_drain_and_a_restart(start, root, tmp_path):
         until(lambda: server.metric('efs_queue_length{queue="waiting"}'))
         server.process.terminate()
         assert (waiting.result().body["candidates"], server.process.wait()) == (LONG, 0)
-        assert len(list(tmp_path.glob("cache/efs-indexes/*/efs-index.json"))) == 1
+        assert [entry.note()["candidates"] for entry in Disk(tmp_path / "cache").entries()] == [LONG]
     assert all(json.loads(line)["level"] == "info" for line in (tmp_path / "log").read_text().splitlines())
 
 
@@ -318,15 +320,17 @@ def test_indexing_gives_way_to_a_question_but_not_to_those_after_it(make_selecto
         order.append("question")
         return run(*inputs)
 
-    replace_run(selector._pipeline.relevance.head, head)
-    replace_run(selector._pipeline.structure.vision, lambda run, batch: order.append("batch") or run(batch))
+    replace_run(selector.pipeline.models.relevance.head, head)
+    replace_run(
+        selector.pipeline.models.structure.vision, lambda run, batch: order.append("batch") or run(batch)
+    )
     with ThreadPoolExecutor(2) as pool:
         pool.submit(known.select, "q")
         asking.wait()
         indexing = pool.submit(selector.index, video, 2)
         time.sleep(1)
         answer.set()
-        assert indexing.result().candidates == 24 and order == ["question", *["batch"] * 12]
+        assert indexing.result().candidates == 24 and order == ["question", *["batch"] * 6]
 
         way = RightOfWay()
         first, second = way.question(), way.question()
@@ -353,6 +357,25 @@ def test_a_queue_shares_runs_and_frees_their_places():
         return runs, queue.taken
 
     assert asyncio.run(scenario()) == ([True], 0)
+
+
+@pytest.mark.parametrize("keeps_abandoned", [False, True])
+def test_work_whose_callers_have_left_gives_up_its_place(keeps_abandoned):
+    async def scenario():
+        queue, go, ran = Queue("test", 2, 1, keeps_abandoned), Event(), []
+        running = asyncio.create_task(queue.run(go.wait))
+        abandoned = asyncio.create_task(queue.run(lambda: ran.append("abandoned")))
+        await asyncio.sleep(0)
+        abandoned.cancel()
+        await asyncio.wait([abandoned])
+        taken = queue.taken
+        go.set()
+        await running
+        await queue.run(lambda: ran.append("next"))
+        return taken, ran, queue.taken
+
+    expected = (2, ["abandoned", "next"], 0) if keeps_abandoned else (1, ["next"], 0)
+    assert asyncio.run(scenario()) == expected
 
 
 def test_the_load_benchmark_meets_no_server_error(tiny):

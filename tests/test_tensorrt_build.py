@@ -18,8 +18,8 @@ pytestmark = pytest.mark.needs("tensorrt", "tensorrt_rtx")
 
 
 def runners(selector):
-    pipeline = selector._pipeline
-    return [pipeline.structure.vision, pipeline.relevance.vision, pipeline.relevance.head]
+    models = selector.pipeline.models
+    return [models.structure.vision, models.relevance.vision, models.relevance.head]
 
 
 def build_in_fp16(runner, folder):
@@ -62,7 +62,7 @@ def test_every_graph_builds_at_full_size(make_selector, tmp_path):
 
 
 def test_a_widened_q_former_builds_though_its_attention_cannot_fuse(make_selector, tiny, tmp_path):
-    graph = make_selector(relevance_model=tiny["blip2"])._pipeline.relevance.head.graph
+    graph = make_selector(relevance_model=tiny["blip2"]).pipeline.models.relevance.head.graph
     cache = BuildCache(tmp_path / "engines")
     built = cache.add(
         "0" * 32, "", lambda folder: tensorrt_engine.build(graph, "fp32", graph.probes(), folder) or ""

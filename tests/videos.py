@@ -114,3 +114,11 @@ def packet_spans(path, rate=20):
         return [
             (p.pos, p.size, round(p.pts * p.time_base * rate)) for p in container.demux(video=0) if p.size
         ]
+
+
+def zero_packet(path, frame_number, rate=20):
+    """Overwrites the packet of one frame, so that it does not decode."""
+    start, size, _ = next(span for span in packet_spans(path, rate) if span[2] == frame_number)
+    data = bytearray(path.read_bytes())
+    data[start : start + size] = bytes(size)
+    path.write_bytes(data)

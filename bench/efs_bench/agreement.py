@@ -8,39 +8,46 @@ from PIL import Image
 from torch import Tensor
 
 from efs_bench import stock
+from efs_bench.signals import signals_of
 from efs_fast import Selector, sample_frames, select_from_signals
 
 
 @dataclass(frozen=True)
 class Agreement:
+    """How close our results are to those of stock transformers.
+
+    Attributes:
+        structure_cosine: The lowest cosine of any frame's features.
+        relevance_cosine: The lowest cosine of any frame's embedding.
+        score_error: The largest difference in score, for any frame and question.
+        same_picks: The share of the picks that both make.
+    """
+
     structure_cosine: float
     relevance_cosine: float
-    """Both are the lowest of any frame."""
     score_error: float
-    """The highest of any frame and question."""
     same_picks: float
 
 
 def measure_agreement(
     selector: Selector, video: Path, questions: list[str], k: int, fps: float = 1.0
 ) -> Agreement:
-    index, pipeline = selector.index(video, fps), selector._pipeline
+    """Run a video and some questions through `selector` and through stock transformers, and compare."""
+    index, signals = selector.index(video, fps), signals_of(selector, video, fps)
     images = [Image.fromarray(frame.pixels) for frame in sample_frames(video, fps)]
-    features = stock.STRUCTURE[pipeline.structure.checkpoint.model_type](
-        pipeline.structure.checkpoint.folder, images
-    )
-    checkpoint = pipeline.relevance.checkpoint
-    embeddings, scores = stock.RELEVANCE[checkpoint.model_type](checkpoint.folder, images, questions)
+    structure, relevance = (model.checkpoint for model in signals.models.by_role.values())
+    features = stock.STRUCTURE[structure.model_type](structure.folder, images)
+    embeddings, scores = stock.RELEVANCE[relevance.model_type](relevance.folder, images, questions)
 
-    ours = torch.stack([pipeline.scores(index.signals, question).cpu() for question in questions])
+    ours = torch.stack([signals.scores(question).cpu() for question in questions])
     shared = [
         {frame.candidate for frame in index.select(question, k).frames}
-        & set(select_from_signals(features, relevance, k, kernels="reference"))
-        for question, relevance in zip(questions, scores, strict=True)
+        & set(select_from_signals(features, stock_scores, k, kernels="reference"))
+        for question, stock_scores in zip(questions, scores, strict=True)
     ]
     return Agreement(
-        _lowest_cosine(index.signals.features, features),
-        _lowest_cosine(index.signals.embeddings, embeddings),
+        _lowest_cosine(signals.features, features),
+        _lowest_cosine(signals.embeddings, embeddings),
         float((ours - scores).abs().max()),
         sum(map(len, shared)) / (len(questions) * min(k, len(images))),
     )

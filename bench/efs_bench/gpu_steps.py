@@ -22,9 +22,7 @@ from efs_fast.base.folders import cache_root
 from efs_fast.base.threads import usable_cores
 from efs_fast.cli.diagnosis import examine
 from efs_fast.config import PRESETS
-from efs_fast.indexing.batching import resized
-from efs_fast.models import RELEVANCE_MODELS, STRUCTURE_MODELS
-from efs_fast.models.checkpoint import find_checkpoint
+from efs_fast.models.families import checkpoint_for
 from efs_fast.video.job import Job
 from efs_fast.video.plan import plan_samples
 from efs_fast.video.timeline import read_timeline
@@ -33,6 +31,7 @@ Result = dict[str, Any]
 
 
 def machine(device: str) -> Result:
+    """Describe the machine, and list the back ends that can run on it."""
     device, usable = choose_device(device), {}  # type: ignore[var-annotated]
     findings = examine(device)
     for finding in findings:
@@ -46,40 +45,43 @@ def machine(device: str) -> Result:
 
 
 def video(work: str, small: bool) -> Result:
+    """Make the video to measure on, in the folder `work`."""
     path, seconds = Path(work) / "long.mp4", 4 if small else 2470
     make_videos({path: seconds})
     return {"path": str(path), "video_seconds": seconds, "mbit_per_s": path.stat().st_size * 8e-6 / seconds}
 
 
 def models(work: str, small: bool) -> Result:
-    """The paper's models if they have been downloaded, or else random ones of the same size."""
+    """Find the paper's models if they have been downloaded, or else make random ones of the same size."""
     from efs_bench import checkpoints
 
     folders, weights = {}, {}
-    for role, name, types, make in [
-        ("structure_model", PRESETS["paper"][0], STRUCTURE_MODELS, checkpoints.dinov2),
-        ("relevance_model", PRESETS["paper"][1], RELEVANCE_MODELS, checkpoints.blip2),
+    for role, name, make in [
+        ("structure", PRESETS["paper"][0], checkpoints.dinov2),
+        ("relevance", PRESETS["paper"][1], checkpoints.blip2),
     ]:
         try:
             if small:
                 raise ModelError
-            folder = find_checkpoint(name, types, cache_root(), role == "relevance_model").folder
+            folder = checkpoint_for(role, name, cache_root()).folder
             weights[name] = "real"
         except ModelError:
             folder, weights[name] = Path(work) / role, "random, tiny" if small else "random, at the real size"
             if not (folder / "preprocessor_config.json").exists():  # the last file to be written
                 make(folder, full_size=not small)
-        folders[role] = str(folder)
+        folders[f"{role}_model"] = str(folder)
     return {"folders": folders, "weights": weights}
 
 
 def build(options: dict[str, Any]) -> Result:
+    """Build every engine for a `Selector` with these options, and return each one's precision."""
     selector = Selector(**options)
     selector.warm_up()
-    return {name: graph.precision for name, graph in selector._pipeline.loaded.items()}
+    return {name: graph.precision for name, graph in selector.pipeline.require_models().loaded.items()}
 
 
 def kernels(device: str, names: list[str]) -> Result:
+    """Check that the named kernels make the same picks, and time them."""
     features, relevance = (torch.tensor(array, device=device) for array in made_up_signals(2470, 768))
     # Without a GPU, `cuda` is the simulator.
     slow = {"reference", "cuda"} if device == "cpu" else {"reference"}
@@ -95,33 +97,34 @@ def kernels(device: str, names: list[str]) -> Result:
 
 
 def decoder(device: str, name: str, video: str, models: dict[str, Any]) -> Result:
-    """From the file to both models' pictures, with no model running."""
-    pipeline = Selector(device=device, decoder=name, engine="torch", kernels="numba", **models)._pipeline
-    finish = partial(resized, [pipeline.structure.pixels, pipeline.relevance.pixels])
+    """Time a decoder from the file to both models' pictures, with no model running."""
+    pipeline = Selector(device=device, decoder=name, engine="torch", kernels="numba", **models).pipeline
+    pair = pipeline.require_models()
+    finish = pair.resizer(pair.by_role)
     seconds = []
     for _ in range(2):
         began = perf_counter()
         plan = plan_samples(Path(video), read_timeline(Path(video), []), Fraction(1))
         count = sum(1 for _ in pipeline.decoders.decode(Job(plan, finish, device=device), []))
-        pipeline.runtime.synchronize()
+        pair.runtime.synchronize()
         seconds.append(perf_counter() - began)
     return {"frames": count, "cold_s": seconds[0], "warm_s": seconds[1]}
 
 
 def engine(device: str, name: str, video: str, models: dict[str, Any]) -> Result:
-    """The models alone, and then whole questions with the `auto` decoder and kernels."""
+    """Time an engine's models alone, and then whole questions with the `auto` decoder and kernels."""
     selector = Selector(device=device, engine=name, cache=False, **models)
     # Short, because the random model's tokenizer spells letter by letter: this makes about 20 tokens.
     answer, first, further = time_questions(selector, Path(video), 16, 10, ["What is the dog chewing?"])
-    pipeline, index = selector._pipeline, selector.index(video)
-    visions = (pipeline.structure, pipeline.relevance)
-    rows = torch.arange(pipeline.batch_size) % 3
+    pair, index = selector.pipeline.require_models(), selector.index(video)
+    visions = (pair.structure, pair.relevance)
+    rows = torch.arange(pair.batch_size) % 3
     pictures = [model.pixels.probe_pictures()[rows].to(device) for model in visions]
 
     def see() -> None:
         for model, batch in zip(visions, pictures, strict=True):
             model.vision(batch)
-        pipeline.runtime.synchronize()
+        pair.runtime.synchronize()
 
     vision = interleaved({"": see}, 5)[""].wall_seconds / len(rows)
     later = index.select(answer.question).timings

@@ -12,13 +12,14 @@ from efs_fast.cli.options import Backend
 
 @dataclass(frozen=True)
 class Cost:
+    """The time that a call took: on the clock, and on the processor for all the process's threads."""
+
     wall_seconds: float
     cpu_seconds: float
-    """Of all the process's threads."""
 
 
 def interleaved(rivals: dict[str, Callable[[], object]], rounds: int) -> dict[str, Cost]:
-    """Each rival's median cost. They take turns, so that other load falls on all alike."""
+    """Return each rival's median cost. They take turns, so that other load falls on all alike."""
     samples: dict[str, list[tuple[float, float]]] = {name: [] for name in rivals}
     for _ in range(rounds):
         for name, run in rivals.items():
@@ -29,7 +30,7 @@ def interleaved(rivals: dict[str, Callable[[], object]], rounds: int) -> dict[st
 
 
 def with_own_indexes(backend: Backend, cache: Path) -> Backend:
-    """The user's engines are used and added to, and the user's indexes are left alone."""
+    """Return flags for the cache folder `cache`, which shares the user's engines but not their indexes."""
     engines = engine_cache(cache_root(backend.cache_dir)).root
     engines.mkdir(exist_ok=True)
     engine_cache(cache_root(cache)).root.symlink_to(engines)

@@ -54,7 +54,9 @@ def measure_server(
                 began = time.perf_counter()
                 together = list(pool.map(ask, range(questions)))
                 wall = time.perf_counter() - began
-            beside, batch_seconds = _while_indexing(server, ask, selector._pipeline.batch_size)
+            beside, batch_seconds = _while_indexing(
+                server, ask, selector.pipeline.require_models().batch_size
+            )
             return {
                 "config": {name: config[name] for name in vars(selector.config)},
                 "latency": {

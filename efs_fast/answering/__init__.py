@@ -1,11 +1,17 @@
 """The vision-language model that answers from a selection."""
 
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from efs_fast.results.selection import Selection
+from efs_fast.results.selection import Selection
 
 
 class Answerer(Protocol):
-    def answer(self, prompt: str, selection: "Selection | None" = None) -> str:
-        """Without a selection, from the text alone."""
+    """A vision-language model, in this process or behind a server."""
+
+    def answer(self, prompt: str, selection: Selection | None = None) -> str:
+        """Return the model's reply to `prompt` about the selection's frames, or to the text alone.
+
+        Raises:
+            RefusedError: If the model cannot take this request.
+            ModelError: If it cannot take any.
+        """

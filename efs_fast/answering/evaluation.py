@@ -7,24 +7,24 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache, partial
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from efs_fast.answering import Answerer
 from efs_fast.answering.choices import choice_prompt, chosen_letter, right_letter
 from efs_fast.answering.part_efs import as_uniform, is_general
 from efs_fast.base.errors import ModelError, RefusedError
+from efs_fast.jobs.items import Item
 from efs_fast.jobs.manifest import Row
 from efs_fast.jobs.results import Result
-from efs_fast.jobs.runner import Item, MakeSelector, Worker
-
-if TYPE_CHECKING:
-    from efs_fast.results.selection import Selection
+from efs_fast.jobs.runner import MakeSelector, Worker
+from efs_fast.results.selection import Selection
 
 _MOST_REFUSALS = 5
 _Z = 1.959964  # for 95%
 
 
-def checked(row: Row) -> Row:
+def with_answer_checked(row: Row) -> Row:
+    """Return the row, marked with a problem if it does not settle which option is right."""
     try:
         if row.problem is None:
             right_letter(row)
@@ -33,7 +33,9 @@ def checked(row: Row) -> Row:
     return row
 
 
-class Examinee(Worker):
+class EvaluationWorker(Worker):
+    """Selects frames for each item, has the answering model choose an option, and marks its choice."""
+
     def __init__(self, make_answerer: Callable[[], Answerer], make_selector: MakeSelector) -> None:
         super().__init__(make_selector)
         self._answerer = make_answerer()
@@ -41,13 +43,14 @@ class Examinee(Worker):
         self._refusals, self._answered = Counter[int](), set[int]()
 
     def result(self, item: Item) -> Result:
-        row, query = item.row, dict(item.query)
+        """Return the item's selection, with the setting, the model's reply and its mark."""
+        row, setting = item.row, dict(item.setting)
         if row != self._row:
             self._row, self._replies = row, dict[tuple[int, ...], Result]()
             self._is_general = cache(partial(is_general, self._answerer, row.question))
-        if query.pop("part_efs", False) and self._is_general():
-            query = as_uniform(query)
-        selection = self.select(row, query)
+        if setting.pop("part_efs", False) and self._is_general():
+            setting = as_uniform(setting)
+        selection = self.select(row, setting)
         # In a sweep, many settings give the same frames.
         if (frames := tuple(frame.frame_index for frame in selection.frames)) not in self._replies:
             began, answer = perf_counter(), self._answer(row, selection)
@@ -55,15 +58,16 @@ class Examinee(Worker):
         reply = self._replies[frames]
         choice, expected = chosen_letter(reply["answer"], row.options), right_letter(row)
         marks = {"choice": choice, "expected": expected, "correct": choice == expected}
-        return {"setting": item.query, **reply, **marks, **selection.to_dict()}
+        return {"setting": item.setting, **reply, **marks, **selection.to_dict()}
 
-    def _answer(self, row: Row, selection: "Selection") -> str:
+    def _answer(self, row: Row, selection: Selection) -> str:
         k = selection.parameters.k
         try:
             answer = self._answerer.answer(choice_prompt(row), selection)
         except RefusedError as error:
             self._refusals[k] += 1
-            if self._refusals[k] >= _MOST_REFUSALS and k not in self._answered:  # hours would score nothing
+            # Stop early, or the job could run for hours and score nothing.
+            if self._refusals[k] >= _MOST_REFUSALS and k not in self._answered:
                 raise ModelError(f"every question with k = {k} has failed: {error}") from error
             raise
         self._answered.add(k)
@@ -71,13 +75,18 @@ class Examinee(Worker):
 
 
 def wilson(right: int, count: int) -> tuple[float, float]:
+    """Return Wilson's 95% interval for an accuracy of `right` out of `count`."""
     centre = right + _Z**2 / 2
     spread = _Z * math.sqrt(right * (count - right) / count + _Z**2 / 4)
     return max((centre - spread) / (count + _Z**2), 0), min((centre + spread) / (count + _Z**2), 1)
 
 
 def paired_interval(wins: int, losses: int, count: int) -> tuple[float, float]:
-    """For a difference in accuracy on the same questions: Wald's, with half a question added to each cell."""
+    """Return a 95% interval for the difference of two accuracies on the same `count` questions.
+
+    `wins` are the questions that only the first got right, and `losses` those that only the second did.
+    This is Agresti and Min's interval: Wald's, with half a question added to each of the four cases.
+    """
     wins_, losses_, count_ = wins + 0.5, losses + 0.5, count + 2
     centre = (wins_ - losses_) / count_
     spread = _Z * math.sqrt(wins_ + losses_ - (wins_ - losses_) ** 2 / count_) / count_
@@ -85,7 +94,10 @@ def paired_interval(wins: int, losses: int, count: int) -> tuple[float, float]:
 
 
 def summarise(rows: list[Row], results: Iterable[Result]) -> dict[str, Any]:
-    """Over the rows that every setting answered, so that all are compared on the same questions."""
+    """Return each setting's accuracy and gain over uniform sampling, overall and by duration and task.
+
+    Only the rows that every setting answered count, so that all are compared on the same questions.
+    """
     marks: dict[str, dict[int, bool | None]] = defaultdict(dict)
     failed = set()
     for result in results:

@@ -12,9 +12,10 @@ Reply with one word: specific or general."""
 
 
 def is_general(answerer: Answerer, question: str) -> bool:
-    """A reply that says neither counts as specific."""
+    """Ask the model whether the question is about the whole video. An unclear reply counts as no."""
     return chosen_letter(answerer.answer(_PROMPT.format(question)), _KINDS) == "B"
 
 
-def as_uniform(query: dict[str, Any]) -> dict[str, Any]:
-    return {name: query[name] for name in ("k", "fps")} | {"method": "uniform"}
+def as_uniform(setting: dict[str, Any]) -> dict[str, Any]:
+    """Return arguments of `Selector.select` for uniform sampling, with the k and fps of `setting`."""
+    return {name: setting[name] for name in ("k", "fps")} | {"method": "uniform"}

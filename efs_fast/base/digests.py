@@ -1,6 +1,8 @@
 """A digest of a file's content, remembered for as long as the file is untouched."""
 
 import hashlib
+import json
+import os
 import re
 import stat
 import time
@@ -14,76 +16,109 @@ from efs_fast.base.threads import usable_cores
 from efs_fast.base.trace import span
 
 _FOLDER = "efs-digests"
-_NAME = re.compile(r"\d+-\d+")
-_KEPT = 10_000
+_NOTE_NAME = re.compile(r"\d+-\d+")
+_KEPT_NOTES = 10_000
 _PIECE_BYTES = 1 << 22
-_recent: Lru[str] = Lru(4096)  # each counts as 1
+_recent: Lru[str] = Lru(4096)
 
 
-class _Stamp(NamedTuple):
+class Stamp(NamedTuple):
+    """What the file system says about a file. Any write changes it."""
+
     device: int
     inode: int
     size: int
     mtime_ns: int
     ctime_ns: int  # a program can put mtime back, but not this
 
+    @classmethod
+    def of(cls, path: Path) -> "Stamp":
+        """Return the stamp of `path`. Raise `OSError` if it is missing or is not a regular file."""
+        found = path.stat()
+        if not stat.S_ISREG(found.st_mode):
+            raise OSError(None, "it is not a file")
+        return cls(found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
 
-def _stamp(path: Path) -> _Stamp:
-    found = path.stat()
-    if not stat.S_ISREG(found.st_mode):
-        raise OSError(None, "it is not a file")
-    return _Stamp(found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+def digest_of(value: object, sort_keys: bool = True) -> str:
+    """Return the SHA-256 of anything that JSON can hold. With `sort_keys`, a dict's order does not matter."""
+    return hashlib.sha256(json.dumps(value, sort_keys=sort_keys).encode()).hexdigest()
 
 
 def file_digest(path: Path, root: Path) -> str:
-    stamp = _stamp(path)
+    """Return the digest of a file's content, hashing it only if it has been touched since the last time.
+
+    Args:
+        path: The file.
+        root: The cache folder, where digests are remembered between processes.
+
+    Raises:
+        OSError: If the file cannot be read, or is written to while it is hashed.
+    """
+    stamp = Stamp.of(path)
     if (digest := _recent.get((stamp, root))) is None:
-        _recent.put((stamp, root), digest := _digest(path, stamp, root), 1)
+        digest = _noted_or_new_digest(path, stamp, root)
+        _recent.put((stamp, root), digest)
     return digest
 
 
 def recent_digest(path: Path, root: Path) -> str | None:
-    """The digest if this process knows it. Reads nothing."""
+    """Return what `file_digest` would if this process already knows it, or else None. Read no file."""
     with suppress(OSError):
-        return _recent.get((_stamp(path), root))
+        return _recent.get((Stamp.of(path), root))
     return None
 
 
-def _digest(path: Path, stamp: _Stamp, root: Path) -> str:
+def forget_digests(root: Path) -> None:
+    """Forget every digest, in this process and in the cache folder `root`."""
+    _recent.remove()
+    _remove_old_notes(root, keep=0)
+
+
+def _noted_or_new_digest(path: Path, stamp: Stamp, root: Path) -> str:
     note = root / _FOLDER / f"{stamp.device}-{stamp.inode}"
     prefix = f"{stamp.size} {stamp.mtime_ns} {stamp.ctime_ns} "
     with suppress(OSError, ValueError):
         if known := re.fullmatch(re.escape(prefix) + r"([0-9a-f]{64})\n", note.read_text()):
             return known[1]
 
-    # A write in the same clock tick as the last one would leave the stamp as it is. Let the tick pass.
-    tick = 2.0 if stamp.ctime_ns % 10**9 == 0 else 0.02
-    time.sleep(min(max(stamp.ctime_ns / 1e9 + tick - time.time(), 0), tick))
+    _make_later_writes_visible(path, stamp)
     digest = _hash(path, stamp.size)
-    if _stamp(path) != stamp:
+    if Stamp.of(path) != stamp:
         raise OSError(None, "it is still being written")
-    with suppress(OSError):  # costs only time; and a torn note fails the match above
+    with suppress(OSError):  # a missing or torn note only means hashing again
         note.parent.mkdir(exist_ok=True)
         note.write_text(f"{prefix}{digest}\n")
+        if digest.startswith("00"):  # one time in 256, because this lists every note
+            _remove_old_notes(root, _KEPT_NOTES)
     return digest
 
 
-def _hash(path: Path, size: int) -> str:
-    """SHA-256 of the SHA-256 of each piece, so that several cores can share the work."""
+def _make_later_writes_visible(path: Path, stamp: Stamp) -> None:
+    """Close the two gaps in which a write would leave the file's stamp as it is."""
+    # A write through a memory map changes the stamp only if its page has been flushed since the last one.
+    with suppress(OSError), path.open("rb") as file:
+        os.fsync(file.fileno())
+    # A write in the same tick of the file system's clock as the last one gets the same time.
+    tick_seconds = 2.0 if stamp.ctime_ns % 10**9 == 0 else 0.02
+    time.sleep(min(max(stamp.ctime_ns / 1e9 + tick_seconds - time.time(), 0), tick_seconds))
 
-    def piece(start: int) -> bytes:
+
+def _hash(path: Path, size: int) -> str:
+    """Return the SHA-256 of the SHA-256 of each piece, so that several cores can share the work."""
+
+    def hash_piece(start: int) -> bytes:
         with path.open("rb") as file:
             file.seek(start)
             return hashlib.sha256(file.read(_PIECE_BYTES)).digest()
 
     with span("hashing"), ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
-        return hashlib.sha256(b"".join(pool.map(piece, range(0, size, _PIECE_BYTES)))).hexdigest()
+        return hashlib.sha256(b"".join(pool.map(hash_piece, range(0, size, _PIECE_BYTES)))).hexdigest()
 
 
-def forget_digests(root: Path, keep: int = _KEPT) -> None:
-    """Removes all but the newest `keep`."""
-    notes = [path for path in (root / _FOLDER).glob("*") if _NAME.fullmatch(path.name)]
+def _remove_old_notes(root: Path, keep: int) -> None:
+    notes = [path for path in (root / _FOLDER).glob("*") if _NOTE_NAME.fullmatch(path.name)]
     if len(notes) > keep:
-        with suppress(FileNotFoundError):  # another process is at it too
+        with suppress(FileNotFoundError):  # another process is removing them too
             for note in sorted(notes, key=lambda path: -path.stat().st_mtime)[keep:]:
                 note.unlink()

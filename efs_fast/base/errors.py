@@ -1,6 +1,6 @@
 """The errors that a user can cause."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
@@ -10,50 +10,59 @@ class EfsError(Exception):
 
 
 class ArgumentError(EfsError, ValueError):
-    """A parameter, question or signal that is out of range."""
+    """A parameter, question or signal is unknown or out of range."""
 
 
 class VideoError(EfsError):
-    """A video that is missing or cannot be read."""
+    """A video is missing, cannot be read, exceeds a limit, or changed while it was in use."""
 
 
 class ModelError(EfsError):
-    """A model that cannot be fetched or loaded."""
+    """A model cannot be downloaded or loaded, or it gave NaN."""
 
 
 class BackendError(EfsError):
-    """A device or engine that cannot run here, or that failed its self-check."""
+    """A device or engine cannot run here, failed its self-check, or ran out of memory."""
 
 
 class RefusedError(ModelError):
-    """A request that the answering model cannot take, though it may take others."""
+    """The answering model cannot take this request, though it may take others."""
 
 
 class DecoderError(BackendError, VideoError):
-    """A video that the named decoder cannot do."""
+    """The decoder that the user named cannot decode this video."""
 
 
 @contextmanager
 def reraise(caught: type[Exception], raised: type[EfsError]) -> Iterator[None]:
-    """The engines and kernels cannot import this package, so their errors are translated."""
+    """Turn an error of type `caught` into one of type `raised`, with the same message.
+
+    The engines and kernels cannot import this package, so they raise errors of their own.
+    """
     try:
         yield
     except caught as error:
         raise raised(str(error)) from error
 
 
-def require(extra: str, what: str, *modules: str) -> None:
+def require(extra: str, feature: str, *modules: str) -> None:
+    """Check that optional libraries are installed, without importing them.
+
+    Args:
+        extra: The extra of efs-fast that installs them.
+        feature: What needs them, for the message.
+        *modules: The names that they are imported by.
+
+    Raises:
+        BackendError: If one is missing.
+    """
     if missing := [name for name in modules if not find_spec(name)]:
         raise BackendError(
-            f"{what} needs {', '.join(missing)};"
+            f"{feature} needs {', '.join(missing)};"
             f' install the {extra} extra (in a clone of efs-fast: pip install ".[{extra}]")'
         )
 
 
 def first_line(error: BaseException) -> str:
+    """Return the first line of an error's message, or the name of its type if it has no message."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
-
-
-def check_choice(name: str, value: str, choices: Collection[str]) -> None:
-    if value != "auto" and value not in choices:
-        raise ArgumentError(f"{name} must be one of auto, {', '.join(choices)}; got {value!r}")

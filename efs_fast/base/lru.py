@@ -1,42 +1,41 @@
-"""A cache in memory, capped in bytes."""
+"""A cache in memory that threads can share."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from operator import itemgetter
 from threading import Lock
 from typing import Any, Generic, TypeVar
+
+from cachetools import LRUCache
 
 T = TypeVar("T")
 
 
 class Lru(Generic[T]):
-    """The newest item stays even if it alone is over the cap."""
+    """Keeps the most recently used items whose sizes add up to at most `limit`.
 
-    def __init__(self, limit_bytes: float) -> None:
-        self._limit, self._total = limit_bytes, 0
-        self._items: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
+    The newest item always stays, even if it alone is over the limit. A pickled copy is empty.
+    """
+
+    def __init__(self, limit: float) -> None:
+        self._items: LRUCache[Hashable, tuple[T, float]] = LRUCache(max(limit, 1), itemgetter(1))
         self._lock = Lock()
 
     def get(self, key: Hashable) -> T | None:
+        """Return the item under `key` and mark it as used, or return None."""
         with self._lock:
-            if key not in self._items:
-                return None
-            self._items.move_to_end(key)
-            return self._items[key][0]
+            return self._items[key][0] if key in self._items else None
 
-    def put(self, key: Hashable, item: T, size_bytes: int) -> None:
+    def put(self, key: Hashable, item: T, size: int = 1) -> None:
+        """Keep `item` under `key`, dropping the least recently used items to make room."""
         with self._lock:
-            self._total += size_bytes - self._items.pop(key, (None, 0))[1]
-            self._items[key] = item, size_bytes
-            while self._total > self._limit and len(self._items) > 1:
-                self._total -= self._items.popitem(last=False)[1][1]
+            self._items.pop(key, None)
+            self._items[key] = item, min(size, self._items.maxsize)
 
-    def remove(self, chosen: Callable[[Any], bool]) -> None:
-        """By key."""
+    def remove(self, is_unwanted: Callable[[Any], bool] = lambda key: True) -> None:
+        """Drop the items for whose keys `is_unwanted` is true. By default, drop all."""
         with self._lock:
-            for key in list(filter(chosen, self._items)):
-                self._total -= self._items.pop(key)[1]
+            for key in list(filter(is_unwanted, self._items)):
+                del self._items[key]
 
-    def clear(self) -> None:
-        with self._lock:
-            self._items.clear()
-            self._total = 0
+    def __reduce__(self) -> tuple[type, tuple[float]]:
+        return Lru, (self._items.maxsize,)

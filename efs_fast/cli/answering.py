@@ -19,6 +19,8 @@ def _flag(text: str, **more: Any) -> Any:
 
 @dataclass(frozen=True)
 class Answering:
+    """How the answering model is reached, and how much it is given."""
+
     base_url: Annotated[
         str | None, _flag("An OpenAI-compatible server, which is sent the frames.", metavar="URL")
     ] = None
@@ -26,6 +28,7 @@ class Answering:
     max_side: Annotated[int, _flag("Frames are shrunk to fit this many pixels.", min=28)] = 768
 
     def check(self) -> None:
+        """Refuse a bad address or a missing library, before any model is loaded."""
         if self.base_url is None:
             require("vlm", "a local answering model", "torchvision")
         elif not self.base_url.startswith(("http://", "https://")):
@@ -34,6 +37,7 @@ class Answering:
             require("vlm", "--base-url", "openai")
 
     def load(self, model: str, device: str) -> Answerer:
+        """Load the named model onto `device`, or connect to it at `--base-url`."""
         if self.base_url is None:
             from efs_fast.answering.local import LocalModel
 

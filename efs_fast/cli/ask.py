@@ -9,17 +9,18 @@ from efs_fast.answering.part_efs import as_uniform, is_general
 from efs_fast.base.progress import step
 from efs_fast.base.trace import span
 from efs_fast.cli.answering import Answering, Model
-from efs_fast.cli.options import Backend, Tuning, ablation, with_flags
+from efs_fast.cli.method_flags import MethodFlags, ablation_flag
+from efs_fast.cli.options import Backend, with_flags
 from efs_fast.cli.output import print_json, print_line, reporting
-from efs_fast.cli.select import Everyday, Video
+from efs_fast.cli.select import SelectOptions, Video
 
 
 @with_flags
 def ask(
-    flags: Everyday,
+    flags: SelectOptions,
     answering: Answering,
     backend: Backend,
-    tuning: Tuning,
+    method: MethodFlags,
     video: Video,
     question: Annotated[str, Argument(help="What to pick the frames for, and to ask.")],
     model: Model,
@@ -27,22 +28,22 @@ def ask(
         str, Option(help="Follows the question, for the answering model only.", show_default=False)
     ] = "",
     part_efs: Annotated[
-        bool, ablation("Take uniform frames if the answering model calls the question general.")
+        bool, ablation_flag("Take uniform frames if the answering model calls the question general.")
     ] = False,
 ) -> None:
     """Pick frames for a question, and have a vision-language model answer from them."""
     with reporting() as messages:
-        flags.check(video, question, tuning)
+        flags.check(video, question, method)
         backend.check()
         answering.check()
         with flags.tracing():
             with step(not flags.quiet, "Loading the answering model"):  # first, as a wrong name fails here
                 answerer = answering.load(model, backend.device)
-            query = {"k": flags.k, "fps": flags.fps, **vars(tuning)}
+            setting = {"k": flags.k, "fps": flags.fps, **method.arguments()}
             if part_efs and is_general(answerer, question):
-                query = as_uniform(query)
-            with backend.selector_for([str(query["method"])], flags.quiet, cache=flags.cache) as selector:
-                selection = selector.select(video, question, **query)
+                setting = as_uniform(setting)
+            with backend.selector_for([str(setting["method"])], flags.quiet, cache=flags.cache) as selector:
+                selection = selector.select(video, question, **setting)
                 messages.warn(selection.warnings)
                 with step(not flags.quiet, "Answering"), span("answering"):
                     began = perf_counter()

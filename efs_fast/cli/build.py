@@ -10,10 +10,9 @@ def build(backend: Backend, as_json: Json = False, quiet: Quiet = False) -> None
     with reporting() as messages:
         selector = backend.selector(quiet)
         selector.warm_up()
-        loaded = selector._pipeline.loaded
-        messages.warn(
-            [*(w for graph in loaded.values() for w in graph.warnings), *selector._pipeline.warnings]
-        )
+        models = selector.pipeline.require_models()
+        loaded = models.loaded
+        messages.warn(models.warnings)
         columns = ["model", "engine", "precision", "device"]
         rows = [
             (name, graph.engine, graph.precision, selector.config.device) for name, graph in loaded.items()

@@ -14,8 +14,8 @@ from efs_fast.base.errors import EfsError, reraise
 from efs_fast.base.folders import cache_root, engine_cache
 from efs_fast.cli.options import CacheDir, CacheGb, Json
 from efs_fast.cli.output import print_json, print_line, print_table, reporting
-from efs_fast.config import CACHE_GB, gigabytes
-from efs_fast.store.index_store import Entry, IndexStore
+from efs_fast.store.disk import Disk, Entry
+from efs_fast.store.size_limit import size_limit_bytes
 
 app = typer.Typer(help="Show or empty the cached indexes and engines.")
 
@@ -32,6 +32,7 @@ def _opened(context: typer.Context, cache_dir: Path | None) -> Iterator[Path]:
 
 @app.callback(invoke_without_command=True)
 def default(context: typer.Context, as_json: Json = False, cache_dir: CacheDir = None) -> None:
+    """List the cache if no subcommand is given."""
     if context.invoked_subcommand is None:
         show(context, as_json, cache_dir)
 
@@ -40,7 +41,7 @@ def default(context: typer.Context, as_json: Json = False, cache_dir: CacheDir =
 def show(context: typer.Context, as_json: Json = False, cache_dir: CacheDir = None) -> None:
     """List the indexes, most recently used first, and the engines. This is the default."""
     with _opened(context, cache_dir) as root:
-        indexes = [_describe(entry) for entry in IndexStore(root).entries()]
+        indexes = [_describe(entry) for entry in Disk(root).entries()]
         builds = engine_cache(root).builds()
     if as_json:
         engines = [{"engine": build.description, "bytes": build.size_bytes} for build in builds]
@@ -59,10 +60,10 @@ def show(context: typer.Context, as_json: Json = False, cache_dir: CacheDir = No
 
 
 @app.command()
-def prune(context: typer.Context, cache_gb: CacheGb = CACHE_GB, cache_dir: CacheDir = None) -> None:
+def prune(context: typer.Context, cache_gb: CacheGb = None, cache_dir: CacheDir = None) -> None:
     """Remove the least recently used indexes until the rest fit the limit."""
     with _opened(context, cache_dir) as root:
-        _report(IndexStore(root).prune(gigabytes("cache_gb", cache_gb)))
+        _report(Disk(root, size_limit_bytes(root, cache_gb, may_lower=True)).prune())
 
 
 @app.command()
@@ -73,8 +74,8 @@ def clear(
 ) -> None:
     """Remove every index."""
     with _opened(context, cache_dir) as root:
-        _report(IndexStore(root).prune(-1))
-        forget_digests(root, keep=0)
+        _report(Disk(root, limit_bytes=0).prune())
+        forget_digests(root)
         if engines:
             count = len(engine_cache(root).builds())
             engine_cache(root).clear()
@@ -82,14 +83,14 @@ def clear(
 
 
 def _describe(entry: Entry) -> dict[str, Any]:
-    header = entry.header()
-    config = header.get("config", {})
+    note = entry.note()
+    config = note.get("config", {})
     return {
-        "video": header.get("video", "(damaged)"),
+        "video": note.get("video", "(unknown)"),
         "preset": config.get("preset"),
         "engine": config.get("engine"),
-        "fps": header.get("fps"),
-        "candidates": header.get("candidates"),
+        "fps": note.get("fps"),
+        "candidates": note.get("candidates"),
         "last_used": datetime.fromtimestamp(entry.last_used).isoformat(" ", "seconds"),
         "bytes": entry.size_bytes,
     }

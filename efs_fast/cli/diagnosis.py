@@ -16,14 +16,23 @@ from efs_kernels import KERNELS, KernelError, choose_kernels
 
 @dataclass(frozen=True)
 class Finding:
+    """Whether one back end can run here.
+
+    Attributes:
+        kind: `device`, `decoder`, `engine` or `kernels`.
+        name: Its value for that flag.
+        usable: Whether it can run.
+        detail: Its versions if it can, or else why not and what to do.
+    """
+
     kind: str
     name: str
     usable: bool
     detail: str
-    """Versions if it is usable, or else why not and what to do."""
 
 
 def examine(device_flag: str) -> list[Finding]:
+    """Try every back end on the device that `device_flag` names."""
     device = choose_device(device_flag)
 
     def gpu() -> str:

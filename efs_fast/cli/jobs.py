@@ -1,4 +1,4 @@
-"""What `efs batch` and `efs eval` share."""
+"""What `efs batch`, `efs eval` and `efs lmms` share."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -13,27 +13,32 @@ from typer.core import TyperCommand
 
 from efs_fast.base.errors import ArgumentError, EfsError
 from efs_fast.base.progress import step
-from efs_fast.cli.options import Backend, Fps, Quiet
+from efs_fast.cli.options import Backend, Fps, Quiet, uses_models
+from efs_fast.jobs.items import Setting, make_items
 from efs_fast.jobs.manifest import Row, read_manifest
 from efs_fast.jobs.results import Result, Results
-from efs_fast.jobs.runner import Executor, Worker, in_process, make_items, run
-from efs_fast.methods.query import check_query
+from efs_fast.jobs.runner import Executor, Worker, in_process, run
+from efs_fast.jobs.unversioned_keys import present_keys
+from efs_fast.methods.parameters import check_request
 from efs_fast.video.plan import sampling_rate
 
 _ADDRESS = re.compile(r"auto|local|ray://.*|.*:\d+")
 
 
 class Command(TyperCommand):
-    """Typer has no flag whose value may be left out."""
+    """A command whose `--ray` flag may be given without a value, which Typer cannot express."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Read a `--ray` that no address follows as `--ray=local`."""
         pairs = zip(args, [*args[1:], ""], strict=False)
         filled = ["--ray=local" if a == "--ray" and not _ADDRESS.fullmatch(b) else a for a, b in pairs]
         return super().parse_args(ctx, filled)
 
 
 @dataclass(frozen=True)
-class Job:
+class JobOptions:
+    """The flags of every command that runs a job."""
+
     videos: Annotated[
         Path | None, Option(metavar="DIR", help="Where the videos are; by default beside the manifest.")
     ] = None
@@ -48,35 +53,50 @@ class Job:
     ] = None
 
     def rows(self, manifest: Path) -> list[Row]:
+        """Read the manifest."""
         return read_manifest(manifest, self.videos, self.options)
 
     @contextmanager
-    def finished(
+    def run(
         self,
         rows: list[Row],
-        queries: list[dict[str, Any]],
+        settings: list[Setting],
         out: Path,
         backend: Backend,
         worker: Callable[..., Worker],
-        settings: object = None,
+        task: object = None,
     ) -> Iterator[tuple[Results, int]]:
-        """Runs each query on each row. Yields the results, and how many were there before."""
-        methods = {query["method"] for query in queries}
-        if methods != {"uniform"}:
-            backend.check_named()
+        """Run each row under each setting, going on from what `out` already holds.
+
+        Args:
+            rows: The manifest's rows.
+            settings: Arguments of `Selector.select`, each with `k` and `method`.
+            out: The results file.
+            backend: The models and back ends.
+            worker: Makes a worker from a function that makes a selector.
+            task: Whatever else decides a result, for the results' keys.
+
+        Yields:
+            The finished results, and how many of them an earlier run had made.
+        """
         sampling_rate(self.fps)
-        for query in queries:
-            check_query("?", **{name: value for name, value in query.items() if name != "part_efs"})
+        for setting in settings:
+            check_request("?", **{name: value for name, value in setting.items() if name != "part_efs"})
         if self.workers and self.ray is None:
             raise ArgumentError("--workers needs --ray")
-        items = make_items(rows, [query | {"fps": self.fps} for query in queries], [backend.models, settings])
+        methods, models = {setting["method"] for setting in settings}, None
+        if uses_models(methods):
+            backend.check_named()
+            models = backend.model_identity(self.quiet)
+        items = make_items(rows, [setting | {"fps": self.fps} for setting in settings], models, task)
         make_worker = partial(worker, partial(backend.selector_for, methods, quiet=True))
         execute: Executor = in_process
         if self.ray is not None:
             from efs_fast.jobs.on_ray import on_ray
 
             execute = partial(on_ray, self.ray, self.workers, backend.device)
-        with Results(out, {item.key: item.head for item in items}) as results:
+        heads = {item.key: item.head for item in items}
+        with Results(out, heads, partial(present_keys, items, backend.model_names(), task)) as results:
             earlier = sum(results.has(item.key) for item in items)
             with step(not self.quiet, "Questions", len(items) - earlier) as advance:
                 run(items, results, make_worker, execute, advance)
@@ -84,6 +104,7 @@ class Job:
 
 
 def raise_failures(results: Iterable[Result], out: Path) -> None:
+    """Raise an `EfsError` that sums up the failed lines of the results file `out`, if there are any."""
     if failed := [result for result in results if "error" in result]:
         raise EfsError(
             f"{len(failed)} failed, and the same command tries them again; see {out}."

@@ -5,22 +5,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, is_dataclass
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 from efs_engines import ENGINES, PRECISIONS
 from efs_fast.base.errors import ArgumentError
 from efs_fast.base.folders import cache_root
-from efs_fast.base.trace import span
-from efs_fast.config import CACHE_GB, PRESETS, check_flags, choose_models
-from efs_fast.methods.recipe import ANCHORS, METHODS, PARTITIONS
+from efs_fast.config import PRESETS, check_flags, choose_models
+from efs_fast.methods import METHODS
+from efs_fast.selector import Selector
 from efs_fast.video.decoders import DECODERS
-from efs_kernels import KERNELS, Params
-
-if TYPE_CHECKING:
-    from efs_fast.selector import Selector
-    from efs_fast.uniform import UniformSelector
+from efs_kernels import KERNELS
 
 _MODELS, _CACHE = "Models and back ends", "Cache"
 
@@ -32,7 +28,13 @@ CacheDir = Annotated[
     Path | None,
     Option(metavar="DIR", help="For indexes and engines. Overrides EFS_CACHE_DIR.", rich_help_panel=_CACHE),
 ]
-CacheGb = Annotated[float, Option(help="Limit on all indexes together, in GB.", rich_help_panel=_CACHE)]
+CacheGb = Annotated[
+    float | None,
+    Option(
+        help="Limit on all indexes, in GB. Default: EFS_CACHE_GB, or the highest so far, at least 50.",
+        rich_help_panel=_CACHE,
+    ),
+]
 
 
 def _one_of(choices: Iterable[str], note: str = "") -> Any:
@@ -46,7 +48,7 @@ def _model(role: str) -> Any:
 
 @dataclass(frozen=True)
 class Backend:
-    """`Selector`'s arguments, as flags."""
+    """The arguments of `Selector`, as flags."""
 
     preset: Annotated[str, _one_of(PRESETS, "Auto is paper on a GPU and lite on a CPU.")] = "auto"
     structure_model: Annotated[str | None, _model("DINOv2 or CLIP")] = None
@@ -61,73 +63,66 @@ class Backend:
         Option(help="Frames per model call: 64 on a GPU, from 8 on a CPU.", rich_help_panel=_MODELS),
     ] = None
     cache_dir: CacheDir = None
-    cache_gb: CacheGb = CACHE_GB
-
-    @property
-    def models(self) -> tuple[object, ...]:
-        """What decides a job's results. The other flags only round, so it may go on on another machine."""
-        self.check()
-        pair = choose_models(self.preset, self.structure_model, self.relevance_model, "cpu")
-        return *pair, self.precision == "int8"
+    cache_gb: CacheGb = None
 
     def check(self) -> None:
-        """Needs no torch."""
+        """Refuse unknown names, without importing torch."""
         check_flags(self.preset, self.decoder, self.engine, self.kernels, self.precision)
 
     def check_named(self) -> None:
+        """Do what `check` does, and also refuse models that would change with the hardware."""
         self.check()
         if self.preset == "auto" and None in (self.structure_model, self.relevance_model):
             raise ArgumentError(
                 "give --preset paper or --preset lite, or both models: auto changes them with the hardware"
             )
 
-    def selector(self, quiet: bool, **options: Any) -> "Selector":
+    def model_names(self) -> tuple[str, str, str, bool]:
+        """Return the preset's name, both models as they were given, and whether the precision is INT8."""
         self.check()
-        from huggingface_hub.utils import disable_progress_bars
+        names = choose_models(self.preset, self.structure_model, self.relevance_model, "cpu")
+        return *names, self.precision == "int8"
 
-        with span("importing torch"):
-            from efs_fast.selector import Selector
+    def model_identity(self, quiet: bool) -> tuple[str, str, bool]:
+        """Return the digests of both models, downloading them if need be, and whether the precision is INT8.
 
-        if quiet:
-            disable_progress_bars()
+        The other flags change results only by rounding, so a job may go on with others, or elsewhere.
+        """
+        from efs_fast.models.families import checkpoint_for
+
+        _silence_downloads(quiet)
+        _, structure, relevance, is_int8 = self.model_names()
+        root = cache_root(self.cache_dir)
+        found = checkpoint_for("structure", structure, root), checkpoint_for("relevance", relevance, root)
+        return found[0].digest, found[1].digest, is_int8
+
+    def selector(self, quiet: bool, **options: Any) -> Selector:
+        """Make a `Selector` from these flags and further `options`. With `quiet` it shows no progress."""
+        _silence_downloads(quiet and options.get("models", True))
         return Selector(**vars(self), **options, progress=not quiet)
 
-    def selector_for(
-        self, methods: Iterable[str], quiet: bool, **options: Any
-    ) -> "Selector | UniformSelector":
-        from efs_fast.uniform import UniformSelector
-
-        self.check()
-        if set(methods) == {"uniform"}:
-            return UniformSelector(cache_root(self.cache_dir))
-        return self.selector(quiet, **options)
+    def selector_for(self, methods: Iterable[str], quiet: bool, **options: Any) -> Selector:
+        """Do what `selector` does, but with no models if none of `methods` uses any."""
+        return self.selector(quiet, models=uses_models(methods), **options)
 
 
-def ablation(text: str, **more: Any) -> Any:
-    return Option(help=text, rich_help_panel="Baselines and ablations", **more)
+def uses_models(methods: Iterable[str]) -> bool:
+    """Return whether any of the named methods needs the models."""
+    return any(METHODS[name].uses_models for name in methods)
 
 
-def _method(text: str) -> Any:
-    return Option(help=text, rich_help_panel="Method")
+def _silence_downloads(quiet: bool) -> None:
+    if quiet:
+        from huggingface_hub.utils import disable_progress_bars
 
-
-@dataclass(frozen=True)
-class Tuning:
-    """The keyword arguments of `VideoIndex.select`, as flags."""
-
-    events: Annotated[int, _method("The most events to cut the video into (M).")] = Params.events
-    alpha: Annotated[float, _method("Spread of the similarity thresholds, in deviations.")] = Params.alpha
-    delta: Annotated[float, _method("Step by which the threshold relaxes.")] = Params.delta
-    window: Annotated[int, _method("Width of the similarity window, odd (l).")] = Params.window
-    method: Annotated[str, ablation(f"{', '.join(METHODS)}.", metavar="NAME")] = "efs"
-    partition: Annotated[str, ablation(f"{', '.join(PARTITIONS)}.", metavar="NAME")] = "minima"
-    anchor: Annotated[str, ablation(f"{', '.join(ANCHORS)}.", metavar="NAME")] = "relevance"
-    threshold: Annotated[float | None, ablation("Refine at this fixed threshold, not adaptively.")] = None
-    seed: Annotated[int, ablation("For the random and clustered steps.")] = 0
+        disable_progress_bars()
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer a flag for each field of a parameter that is a dataclass, after the command's own."""
+    """Let a Typer command take groups of flags as dataclasses.
+
+    Typer sees one flag for each field of each parameter that is a dataclass, after the command's own flags.
+    """
     declared = inspect.signature(command).parameters.values()
     groups: dict[str, Any] = {p.name: p.annotation for p in declared if is_dataclass(p.annotation)}
 

@@ -3,32 +3,32 @@
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from efs_fast.base import trace
 from efs_fast.base.clock import clock
-from efs_fast.cli.options import Backend, Fps, Json, K, Quiet, Tuning, with_flags
+from efs_fast.cli.method_flags import MethodFlags
+from efs_fast.cli.options import Backend, Fps, Json, K, Quiet, with_flags
 from efs_fast.cli.output import print_json, print_line, print_table, reporting
 from efs_fast.cli.save import check_folder, save_frames
-from efs_fast.methods.query import check_query
+from efs_fast.methods import DEFAULT_K
+from efs_fast.methods.parameters import check_request
+from efs_fast.results.config import NO_MODELS
 from efs_fast.results.report import check_report
+from efs_fast.results.selection import Selection
 from efs_fast.video.container import check_video
 from efs_fast.video.plan import sampling_rate
-from efs_kernels import Params
-
-if TYPE_CHECKING:
-    from efs_fast.results.selection import Selection
 
 Video = Annotated[str, Argument(help="A video file.")]
 
 
 @dataclass(frozen=True)
-class Everyday:
+class SelectOptions:
     """The flags that `efs select` and `efs ask` share."""
 
-    k: K = Params.k
+    k: K = DEFAULT_K
     as_json: Json = False
     out: Annotated[Path | None, Option(metavar="DIR", help="Also save the frames there, as PNG.")] = None
     report: Annotated[
@@ -41,9 +41,9 @@ class Everyday:
     quiet: Quiet = False
     cache: Annotated[bool, Option(help="Read and write the index on disk.", rich_help_panel="Cache")] = True
 
-    def check(self, video: str, question: str, tuning: Tuning) -> None:
-        """All that is quick to refuse, before the models."""
-        check_query(question, self.k, **vars(tuning))
+    def check(self, video: str, question: str, method: MethodFlags) -> None:
+        """Refuse whatever can be refused quickly, before any model is loaded."""
+        check_request(question, k=self.k, **method.arguments())
         sampling_rate(self.fps)
         check_video(Path(video))
         if self.out is not None:
@@ -52,9 +52,11 @@ class Everyday:
             check_report(self.report)
 
     def tracing(self) -> AbstractContextManager[None]:
+        """Return a context that writes the trace, if one was asked for."""
         return trace.profile(self.profile) if self.profile else nullcontext()
 
-    def save(self, selection: "Selection", answer: str | None = None) -> None:
+    def save(self, selection: Selection, answer: str | None = None) -> None:
+        """Write the frames and the report, if they were asked for."""
         if self.out is not None:
             save_frames(selection, self.out)
         if self.report is not None:
@@ -63,20 +65,20 @@ class Everyday:
 
 @with_flags
 def select(
-    flags: Everyday,
+    flags: SelectOptions,
     backend: Backend,
-    tuning: Tuning,
+    method: MethodFlags,
     video: Video,
     question: Annotated[str, Argument(help="What the frames should answer.")],
 ) -> None:
     """Pick the k frames of a video that a question needs."""
     with reporting() as messages:
-        flags.check(video, question, tuning)
+        flags.check(video, question, method)
         with (
             flags.tracing(),
-            backend.selector_for([tuning.method], flags.quiet, cache=flags.cache) as selector,
+            backend.selector_for([method.method], flags.quiet, cache=flags.cache) as selector,
         ):
-            selection = selector.select(video, question, flags.k, fps=flags.fps, **vars(tuning))
+            selection = selector.select(video, question, flags.k, fps=flags.fps, **method.arguments())
             messages.warn(selection.warnings)
             flags.save(selection)
             if flags.as_json:
@@ -85,7 +87,7 @@ def select(
                 _print_selection(selection)
 
 
-def _print_selection(selection: "Selection") -> None:
+def _print_selection(selection: Selection) -> None:
     spans = [f"{clock(event.start_seconds)} to {clock(event.end_seconds)}" for event in selection.events]
     scores = ["" if f.relevance is None else f"{f.relevance:.3f}" for f in selection.frames]
     print_table(
@@ -99,7 +101,7 @@ def _print_selection(selection: "Selection") -> None:
     config, timings = selection.config, selection.timings
     count = f"{len(selection.frames)} of {selection.candidates} candidates in {timings['total']:.2f} s"
     print_line("")
-    if selection.parameters.method == "uniform":
+    if config == NO_MODELS:
         print_line(f"{count}, with no model")
         return
     source = "from the cached index" if selection.cached else "with indexing"

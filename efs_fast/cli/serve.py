@@ -8,10 +8,11 @@ from typing import Annotated, Any
 from platformdirs import user_data_path
 from typer import Option
 
+from efs_fast.base.arguments import gigabytes_to_bytes
 from efs_fast.base.errors import ArgumentError, require
 from efs_fast.cli.options import Backend, Fps, with_flags
 from efs_fast.cli.output import reporting
-from efs_fast.config import RESIDENT_GB, gigabytes
+from efs_fast.config import RESIDENT_GB
 from efs_fast.server import Settings, is_loopback
 from efs_fast.video.plan import sampling_rate
 
@@ -42,7 +43,7 @@ def serve(
     with reporting():
         backend.check_named()
         sampling_rate(fps)
-        gigabytes("resident-gb", resident_gb)
+        gigabytes_to_bytes("resident-gb", resident_gb)
         key = os.environ.get("EFS_API_KEY", "").strip() or None
         if key is None and not is_loopback(host):
             raise ArgumentError(f"set EFS_API_KEY to listen on {host!r}; without it only loopback is allowed")
@@ -55,8 +56,8 @@ def serve(
             video_root=video_root and video_root.resolve(),
             upload_dir=(upload_dir or user_data_path("efs-fast") / "uploads").absolute(),
             fps=fps,
-            max_upload_bytes=gigabytes("max-upload-gb", max_upload_gb),
-            all_uploads_bytes=gigabytes("uploads-gb", uploads_gb),
+            max_upload_bytes=gigabytes_to_bytes("max-upload-gb", max_upload_gb),
+            all_uploads_bytes=gigabytes_to_bytes("uploads-gb", uploads_gb),
             queue=queue,
             drain_seconds=drain_seconds,
         )

@@ -1,1 +1,1 @@
-"""Computes the rows that an index lacks."""
+"""Keeps videos' rows in memory and on disk, and computes the ones that are missing."""

@@ -6,7 +6,7 @@ from threading import Condition
 
 
 class RightOfWay:
-    """A question never waits here. Indexing does, between its model calls."""
+    """Makes indexing wait between its model calls while a question runs. A question never waits."""
 
     def __init__(self) -> None:
         self._running: set[object] = set()
@@ -14,6 +14,7 @@ class RightOfWay:
 
     @contextmanager
     def question(self) -> Iterator[None]:
+        """Mark a question as running."""
         ticket = object()
         with self._finished:
             self._running.add(ticket)
@@ -25,7 +26,10 @@ class RightOfWay:
                 self._finished.notify_all()
 
     def give_way(self) -> None:
-        """Only to the questions that have begun, or a steady stream of them would stop indexing for good."""
+        """Wait for the questions that are running now.
+
+        Later ones are not waited for, or a steady stream of them would stop indexing for good.
+        """
         with self._finished:
             ahead = set(self._running)
             self._finished.wait_for(lambda: self._running.isdisjoint(ahead))

@@ -10,12 +10,17 @@ import av
 
 from efs_fast.base.errors import ArgumentError, EfsError
 from efs_fast.jobs import lmms_hook
+from efs_fast.jobs.items import Item
 from efs_fast.jobs.results import Result
-from efs_fast.jobs.runner import Item, MakeSelector, Worker
+from efs_fast.jobs.runner import MakeSelector, Worker
 
 
 def write_task(folder: Path, stock: Path) -> str:
-    """Returns the task's name."""
+    """Write a task into `folder` that includes the `stock` task's YAML file, and return the new task's name.
+
+    Raises:
+        EfsError: If the folder cannot be written, or holds another task's files.
+    """
     if not stock.is_file():
         raise ArgumentError(f"{stock} is not a file; --task takes the YAML of one of lmms-eval's tasks")
     name = f"{stock.stem}_efs"
@@ -41,13 +46,18 @@ def write_task(folder: Path, stock: Path) -> str:
 
 
 class ClipWriter(Worker):
+    """Writes each item's picks as a clip in the task's `folder`, shrunk to `max_side` if that is given."""
+
     def __init__(self, folder: Path, max_side: int | None, make_selector: MakeSelector) -> None:
         super().__init__(make_selector)
         self._folder, self._max_side = folder, max_side
 
     def result(self, item: Item) -> Result:
-        """Lossless, and at one frame a second, so that a loader that wants k frames takes exactly these."""
-        selection, clip = self.select(item.row, item.query), f"clips/{item.key}.mp4"
+        """Write the item's clip, and return its line.
+
+        The clip is lossless and has one frame a second, so a loader that wants k frames takes exactly these.
+        """
+        selection, clip = self.select(item.row, item.setting), f"clips/{item.key}.mp4"
         picks, k = selection.images(self._max_side), selection.parameters.k
         images = [picks[n * len(picks) // k] for n in range(k)]  # some loaders refuse fewer than k
         with (self._folder / clip).open("wb") as file:

@@ -12,13 +12,14 @@ from typing import Any
 from unittest.mock import patch
 
 from efs_fast.base.errors import ArgumentError, BackendError, EfsError, first_line, require
-from efs_fast.jobs.runner import Item, Outcomes, Worker
+from efs_fast.jobs.items import Item
+from efs_fast.jobs.runner import Outcomes, Worker
 
-_RETRIES = 3  # then it is the video that kills its workers
+_RETRIES = 3  # after that, the video is taken to be what kills its workers
 
 
 class _Actor:
-    """Sends a fatal error as its result, which Ray would otherwise take for a reason to try again."""
+    """One worker on Ray. It returns a fatal error as its result, as Ray would retry one that it raised."""
 
     def __init__(self, make_worker: Callable[[], Worker], cores: int) -> None:
         import torch
@@ -27,7 +28,7 @@ class _Actor:
         self._failure: EfsError | None = None
         try:
             self._worker = make_worker()
-            self._worker.warm_up()
+            self._worker.selector.warm_up()
         except EfsError as error:
             self._failure = error
 
@@ -51,6 +52,19 @@ def on_ray(
     make_worker: Callable[[], Worker],
     videos: list[list[Item]],
 ) -> Outcomes:
+    """Yield the outcomes of each video's items, from workers on Ray.
+
+    Args:
+        address: A cluster's address, or `local` to start one.
+        workers: How many workers to start, or None for one for each GPU or machine.
+        device: The `device` flag.
+        make_worker: Makes a worker. It is pickled.
+        videos: Each video's items.
+
+    Raises:
+        ArgumentError: If the address or the device cannot be used with Ray.
+        BackendError: If Ray cannot be reached, or fails.
+    """
     if device.startswith("cuda:"):
         raise ArgumentError("Ray gives each worker its GPU; take device cuda, and set CUDA_VISIBLE_DEVICES")
     if address.startswith("ray://"):
@@ -92,7 +106,11 @@ def on_ray(
 def share_out(
     nodes: list[dict[str, float]], workers: int | None, device: str, videos: int
 ) -> tuple[int, int, float]:
-    """How many actors, and each one's GPUs and CPUs: one for each GPU, or without any, for each machine."""
+    """Return the number of actors, and each one's GPUs and CPUs.
+
+    There is one actor for each GPU or, without GPUs, for each machine. `workers` overrides that, and there
+    are never more actors than `videos`. `nodes` holds each machine's resources.
+    """
     with_gpus = [node for node in nodes if node.get("GPU")] if device != "cpu" else []
     if not (with_gpus or (nodes and device != "cuda")):
         raise BackendError(f"Ray has no machine with {'a GPU' if device == 'cuda' else 'CPUs'}")

@@ -1,65 +1,54 @@
-"""A job, a video at a time. `efs batch` and `efs eval` differ only in their worker."""
+"""Runs a job one video at a time. `efs batch`, `efs eval` and `efs lmms` differ only in their worker."""
 
-import hashlib
-import json
 import os
-from collections import Counter
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from efs_fast.base.errors import ArgumentError, EfsError, RefusedError, VideoError, first_line
+from efs_fast.jobs.items import Item, Setting
 from efs_fast.jobs.manifest import Row
 from efs_fast.jobs.results import Result, Results
+from efs_fast.results.selection import Selection
+from efs_fast.selector import Selector
 
-if TYPE_CHECKING:
-    from efs_fast.results.selection import Selection
-    from efs_fast.selector import Selector
-    from efs_fast.uniform import UniformSelector
-
-MakeSelector = Callable[[], "Selector | UniformSelector"]
-
-
-@dataclass(frozen=True)
-class Item:
-    """What makes one line of results."""
-
-    key: str
-    row: Row
-    query: dict[str, Any]
-    """The arguments of `Selector.select`, after the question."""
-
-    @property
-    def head(self) -> Result:
-        return {"row": self.row.number, "id": self.row.id, "video": self.row.video}
-
-
+MakeSelector = Callable[[], Selector]
 Outcomes = Generator[tuple[str, Result], None, None]
+"""Each item's key and result."""
 
 
 class Worker:
+    """Turns items into results, with the one selector that `make_selector` gives it."""
+
     def __init__(self, make_selector: MakeSelector) -> None:
         self.selector = make_selector()
+        self._failed_videos: dict[tuple[Any, ...], VideoError] = {}
 
-    def warm_up(self) -> None:
-        self.selector.warm_up()
-
-    def select(self, row: Row, query: dict[str, Any]) -> "Selection":
-        return self.selector.select(row.path, row.query, **query)
+    def select(self, row: Row, setting: Setting) -> Selection:
+        """Select for a row. If this method has just failed on the row's video, fail again at once."""
+        attempt = row.path, setting["method"]
+        if attempt not in self._failed_videos:
+            try:
+                return self.selector.select(row.path, row.query, **setting)
+            except VideoError as error:
+                self._failed_videos[attempt] = error
+        raise self._failed_videos[attempt].with_traceback(None)
 
     def result(self, item: Item) -> Result:
-        return self.select(item.row, item.query).to_dict()
+        """Return the item's line of results. Subclasses add to it."""
+        return self.select(item.row, item.setting).to_dict()
 
     def outcomes(self, items: list[Item]) -> Outcomes:
-        """For one video's items. An error that would fail every other video too is raised."""
-        unreadable: Result | None = None
+        """Yield the results of one video's items. An item that fails gets a result with its `error`.
+
+        Raises:
+            EfsError: For an error that would fail every other video too.
+        """
+        self._failed_videos.clear()
         for item in items:
             try:
-                result = unreadable or self.result(item)
-            except VideoError as error:
-                result = unreadable = {"error": str(error)}
-            except (ArgumentError, RefusedError) as error:
+                result = self.result(item)
+            except (ArgumentError, RefusedError, VideoError) as error:
                 result = {"error": str(error)}
             except EfsError:
                 raise
@@ -71,18 +60,8 @@ class Worker:
 Executor = Callable[[Callable[[], Worker], list[list[Item]]], Outcomes]
 
 
-def make_items(rows: list[Row], queries: list[dict[str, Any]], settings: object) -> list[Item]:
-    """A key covers all that decides a result, and not the row's number, so that a manifest may be edited."""
-    items, seen = [], Counter[str]()
-    for row in rows:
-        for query in queries:
-            about = [row.source, row.id, row.question, row.query, row.options, row.answer, query, settings]
-            seen[text := json.dumps(about, sort_keys=True)] += 1
-            items.append(Item(hashlib.sha256(f"{text}{seen[text]}".encode()).hexdigest()[:24], row, query))
-    return items
-
-
 def in_process(make_worker: Callable[[], Worker], videos: list[list[Item]]) -> Outcomes:
+    """Yield the outcomes of each video's items, from one worker in this process."""
     worker = make_worker()
     with worker.selector:
         for items in videos:
@@ -96,7 +75,15 @@ def run(
     execute: Executor,
     advance: Callable[[int], None],
 ) -> None:
-    """Gives a line to each of `items` that has none."""
+    """Give a line to each item that has none.
+
+    Args:
+        items: All the job's items.
+        results: The file that the lines go to.
+        make_worker: Makes a worker. It is not called if nothing is left to do.
+        execute: Runs the workers, in this process or on Ray.
+        advance: Is called with 1 for each new line.
+    """
     left = {item.key: item for item in items if not results.has(item.key)}
 
     def add(key: str, result: Result) -> None:

@@ -1,6 +1,6 @@
 """BLIP2-ITM, the paper's relevance signal: ViT-g once per video, the Q-Former once per question."""
 
-from functools import cached_property
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -8,14 +8,17 @@ from torch import Tensor, nn
 
 from efs_engines.graph import Axis, Graph, Probes, Run
 from efs_fast.base.errors import ModelError
+from efs_fast.base.lazy import lazy_property
 from efs_fast.models.base import RelevanceModel
 from efs_fast.models.layers import Block, Encoder, Patches, attend, fuse
 from efs_fast.models.pixels import PixelSpec
 
-_HEAD_BATCH = 256  # a frame is a thirtieth of the work that it is in ViT-g
+_HEAD_BATCH = 256  # large, because a frame costs the Q-Former a thirtieth of what it costs ViT-g
 
 
 class Vision(nn.Module):
+    """ViT-g, built from the weights of the `stock` transformers model."""
+
     def __init__(self, stock: Any, pixels: PixelSpec) -> None:
         super().__init__()
         e, heads = stock.embeddings, stock.config.num_attention_heads
@@ -27,12 +30,13 @@ class Vision(nn.Module):
         self.encoder = Encoder(blocks, stock.post_layernorm)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        # FP16 at any precision: these tokens are nearly all of an index's size.
+        """Return all tokens of each picture in a B x H x W x 3 batch of bytes."""
+        # FP16 at any precision, because these tokens are nearly all of an index's size.
         return self.encoder(self.patches(pixels)).half()
 
 
 class _Residual(nn.Module):
-    """BERT's way to end a branch: project, add, normalise."""
+    """Ends a branch as BERT does: project it, add it to the input, and normalise."""
 
     def __init__(self, stock: Any) -> None:
         super().__init__()
@@ -46,26 +50,29 @@ class _Layer(nn.Module):
     def __init__(self, stock: Any, heads: int) -> None:
         super().__init__()
         own = stock.attention.attention
-        self.heads, self.looks = heads, stock.has_cross_attention
+        self.heads, self.sees_image = heads, stock.has_cross_attention
         self.qkv, self.attended = fuse(own.query, own.key, own.value), _Residual(stock.attention.output)
-        if self.looks:
+        if self.sees_image:
             cross = stock.crossattention.attention
             self.cross_q, self.cross_kv = cross.query, fuse(cross.key, cross.value)
-            self.looked = _Residual(stock.crossattention.output)
+            self.cross_attended = _Residual(stock.crossattention.output)
         self.query_up, self.query_down = stock.intermediate_query, _Residual(stock.output_query)
         self.text_up, self.text_down = stock.intermediate, _Residual(stock.output)
 
     def forward(self, x: Tensor, image: Tensor, count: int, last: bool) -> Tensor:
-        """`x` holds `count` queries, then the text. Its batch is 1 until the queries first see an image."""
+        """Run one layer. `x` holds `count` query tokens and then the text.
+
+        Its batch size is 1 until the queries first attend to an image.
+        """
         q, k, v = self.qkv(x).chunk(3, dim=2)
         if last:  # only the queries are read
             x, q = x[:, :count], q[:, :count]
         x = self.attended(x, attend(q, k, v, self.heads))
         queries = x[:, :count]
-        if self.looks:
+        if self.sees_image:
             k, v = self.cross_kv(image).chunk(2, dim=2)
             q = self.cross_q(queries).expand(image.shape[0], -1, -1)
-            queries = self.looked(queries, attend(q, k, v, self.heads))
+            queries = self.cross_attended(queries, attend(q, k, v, self.heads))
         queries = self.query_down(queries, self.query_up(queries))
         if last:
             return queries
@@ -74,7 +81,7 @@ class _Layer(nn.Module):
 
 
 class Head(nn.Module):
-    """Each frame's match logit minus its no-match logit. Probabilities would saturate into ties."""
+    """The Q-Former and the matching head, built from the weights of the `stock` transformers model."""
 
     def __init__(self, stock: Any) -> None:
         super().__init__()
@@ -86,6 +93,10 @@ class Head(nn.Module):
         self.direction, self.offset = nn.Buffer(weight[1] - weight[0]), float(bias[1] - bias[0])
 
     def forward(self, image: Tensor, ids: Tensor) -> Tensor:
+        """Return each frame's match logit minus its no-match logit, for one question's token `ids`.
+
+        Probabilities near 1 would round into ties.
+        """
         text = self.words(ids) + self.positions(torch.arange(ids.shape[0], device=ids.device))
         x = self.norm(torch.cat([self.queries, text[None]], dim=1))
         image = image.to(x.dtype)
@@ -95,10 +106,13 @@ class Head(nn.Module):
 
 
 class Model(RelevanceModel):
+    """BLIP2-ITM as the relevance model."""
+
     title = "BLIP-2"
+    rows_per_batch = _HEAD_BATCH
 
     def _stock(self, without: str) -> Any:
-        """`without` names the part whose layers are not read."""
+        """Load the transformers model, but none of the layers of the part named `without`."""
         config = self.checkpoint.load("AutoConfig")
         if not config.qformer_config.use_qformer_text_input:
             raise ModelError(f"model {self.checkpoint.name} is not an image-text matching (ITM) checkpoint")
@@ -118,7 +132,7 @@ class Model(RelevanceModel):
         length = self._length
         return Graph(
             name="BLIP-2 Q-Former",
-            key=self.checkpoint.key,
+            key=self.checkpoint.engine_key,
             load=lambda: Head(self._stock(without="vision")),
             inputs={
                 "image": Axis("batch", _HEAD_BATCH, _HEAD_BATCH),
@@ -131,17 +145,23 @@ class Model(RelevanceModel):
             rows_per_core=8,
         )
 
-    @cached_property
+    @lazy_property
     def _length(self) -> int:
         return int(self.checkpoint.load("AutoConfig").qformer_config.max_position_embeddings)
 
     def tokens(self, question: str) -> list[Tensor]:
+        """Return the question's pieces, each between BERT's start and end tokens."""
         # Not through the stock processor: in some revisions it puts 32 image tokens in front.
         start, end = self.tokenizer.stock.cls_token_id, self.tokenizer.stock.sep_token_id
         return [torch.tensor([start, *ids, end]) for ids in self.tokenizer.pieces(question, self._length - 2)]
 
-    def score(self, embeddings: Tensor, pieces: list[Tensor]) -> Tensor:
-        return torch.stack([self.head(embeddings, ids) for ids in pieces]).mean(0)
+    def score(self, row_batches: Iterable[Tensor], question: str) -> Tensor:
+        """Run the Q-Former on each frame's tokens, and return the logit differences."""
+        pieces = self.tokens(question)
+        return torch.cat(
+            [torch.stack([self.head(rows, ids) for ids in pieces]).mean(0) for rows in row_batches]
+        )
 
-    def shown(self, scores: Tensor) -> Tensor:
+    def display_scores(self, scores: Tensor) -> Tensor:
+        """Convert logit differences to match probabilities."""
         return scores.sigmoid()

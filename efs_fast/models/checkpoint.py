@@ -1,11 +1,11 @@
 """Finding a model's files, and reading them through transformers."""
 
-import hashlib
 import json
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,48 +14,124 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 from efs_engines.runner import LOADING
-from efs_fast.base.digests import file_digest
+from efs_fast.base.digests import digest_of, file_digest
 from efs_fast.base.errors import EfsError, ModelError, first_line
 
-# Raise this when a change to any model's code changes its output. It renews engines and indexes.
-_CODE_VERSION = 2
-_FILES = ["*.json", "*.safetensors", "*.txt", "*.model"]
+# Raise this when a change to any model's code changes its output. Engines are then built again, and
+# rows computed again.
+CODE_VERSION = 2
+
+_DOWNLOADED_FILES = ["*.json", "*.safetensors", "*.txt", "*.model"]
+_SHARD_INDEX = "model.safetensors.index.json"
+# The files that transformers reads, apart from the shards. Any other file in the folder is ignored.
+_VISION_FILES = [
+    "config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "model.safetensors",
+    _SHARD_INDEX,
+]
+_TOKENIZER_FILES = [
+    "added_tokens.json",
+    "merges.txt",
+    "special_tokens_map.json",
+    "spiece.model",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "vocab.json",
+    "vocab.txt",
+]
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A model's files, with the content that they had when they were found.
+
+    Attributes:
+        name: The Hub name or folder, as the user gave it.
+        folder: Where the files are.
+        model_type: The family, from config.json.
+        file_digests: The digest of each file that is read, by name, in the order of the names.
+        cache_root: The cache folder, where digests are remembered.
+    """
+
     name: str
     folder: Path
     model_type: str
-    key: str
-    """A digest of the files and of the versions of the code that reads them."""
+    file_digests: dict[str, str]
     cache_root: Path
 
+    @property
+    def digest(self) -> str:
+        """Identifies the model's answers: its weights, pixel settings and tokenizer, and our code."""
+        return digest_of([CODE_VERSION, self.file_digests])
+
+    @property
+    def vision_digest(self) -> str:
+        """Identifies the model's rows, which do not depend on its tokenizer."""
+        files = {name: digest for name, digest in self.file_digests.items() if name not in _TOKENIZER_FILES}
+        return digest_of([CODE_VERSION, files])
+
+    @property
+    def engine_key(self) -> str:
+        """Identifies a built engine, which also depends on the libraries that exported the model."""
+        versions = [CODE_VERSION, torch.__version__, version("transformers")]
+        return digest_of([versions, list(self.file_digests.items())])
+
     def load(self, loader: str, **options: Any) -> Any:
-        """Calls `from_pretrained` on the transformers class of that name."""
-        with LOADING, explained(f"cannot load model {self.name}"), quiet_transformers() as transformers:
-            loaded = getattr(transformers, loader).from_pretrained(
+        """Call `from_pretrained` with `options` on the transformers class named `loader`.
+
+        Raises:
+            ModelError: If that fails, or the files have changed since they were found.
+        """
+        with self._reading() as transformers:
+            return getattr(transformers, loader).from_pretrained(
                 self.folder, local_files_only=True, trust_remote_code=False, **options
             )
-            # Loading is lazy. Other weights must not be cached under this key.
-            if _key(self.folder, self.cache_root) != self.key:
-                raise ModelError(f"model {self.name} has changed on disk; make a new Selector")
-        return loaded
 
     def weights(self, loader: str, **options: Any) -> Any:
-        model, report = self.load(
-            loader, dtype=torch.float32, use_safetensors=True, output_loading_info=True, **options
-        )
+        """Load a model in FP32 as `load` does, into memory of its own.
+
+        Raises:
+            ModelError: As `load` does, and if a weight is missing.
+        """
+        with self._reading():
+            model, report = self.load(
+                loader, dtype=torch.float32, use_safetensors=True, output_loading_info=True, **options
+            )
+            # transformers leaves the weights mapped from their file. Copying another file over that one
+            # would change the running model, or kill the process.
+            for tensor in chain(model.parameters(), model.buffers()):
+                tensor.data = tensor.data.clone()
         # transformers fills what it does not find with random numbers.
         if missing := sorted(report["missing_keys"]):
             raise ModelError(f"model {self.name} is not a whole {loader}: it lacks {missing[0]}")
         return model
 
+    @contextmanager
+    def _reading(self) -> Iterator[Any]:
+        with LOADING, explained(f"cannot load model {self.name}"), quiet_transformers() as transformers:
+            yield transformers
+            # Loading may come long after finding. Other weights must not work under these digests.
+            if _file_digests(self.folder, self.cache_root) != self.file_digests:
+                raise ModelError(f"model {self.name} has changed on disk; make a new Selector")
+
 
 def find_checkpoint(
     name: str, model_types: Collection[str], cache_root: Path, reads_text: bool
 ) -> Checkpoint:
-    """`name` is a folder or a Hub repository. A repository that is already here is used offline."""
+    """Find a model's files. A repository that has been downloaded is used without any network request.
+
+    Args:
+        name: A folder or a Hub repository.
+        model_types: The families that will do.
+        cache_root: The cache folder, where digests are remembered.
+        reads_text: Whether a download must include the tokenizer to be complete.
+
+    Raises:
+        ModelError: If the model cannot be downloaded, is of another family, or lacks weights.
+    """
     folder: Path | None = Path(name).expanduser()
     if not (name and folder and folder.is_dir()):
         if name.startswith(("/", ".", "~")):
@@ -65,19 +141,17 @@ def find_checkpoint(
         hint = "; check the name and your access, give a folder in its place, or take another preset"
         with explained(f"cannot download model {name}", hint):
             _model_type(name, Path(hf_hub_download(name, "config.json")), model_types)  # before the gigabytes
-            folder = Path(snapshot_download(name, allow_patterns=_FILES, ignore_patterns="*/*"))
+            folder = Path(snapshot_download(name, allow_patterns=_DOWNLOADED_FILES, ignore_patterns="*/*"))
     with explained(f"cannot load model {name}"):
         model_type = _model_type(name, folder / "config.json", model_types)
         if not _has_weights(folder):
             raise ModelError(f"model {name} has no complete set of safetensors weights")
-        return Checkpoint(name, folder, model_type, _key(folder, cache_root), cache_root)
+        return Checkpoint(name, folder, model_type, _file_digests(folder, cache_root), cache_root)
 
 
-def _key(folder: Path, cache_root: Path) -> str:
-    files = sorted(file for pattern in _FILES for file in folder.glob(pattern))
-    digests = [(file.name, file_digest(file, cache_root)) for file in files]
-    code = [_CODE_VERSION, torch.__version__, version("transformers")]
-    return hashlib.sha256(json.dumps([code, digests]).encode()).hexdigest()
+def _file_digests(folder: Path, cache_root: Path) -> dict[str, str]:
+    names = sorted({*_VISION_FILES, *_TOKENIZER_FILES, *_shards(folder)})
+    return {name: file_digest(folder / name, cache_root) for name in names if (folder / name).exists()}
 
 
 def _downloaded(name: str, reads_text: bool) -> Path | None:
@@ -89,13 +163,13 @@ def _downloaded(name: str, reads_text: bool) -> Path | None:
     return None
 
 
+def _shards(folder: Path) -> set[str]:
+    index = folder / _SHARD_INDEX
+    return set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else set()
+
+
 def _has_weights(folder: Path) -> bool:
-    index = folder / "model.safetensors.index.json"
-    if index.exists():
-        return all(
-            (folder / shard).exists() for shard in json.loads(index.read_bytes())["weight_map"].values()
-        )
-    return (folder / "model.safetensors").exists()
+    return all((folder / name).exists() for name in _shards(folder) or ["model.safetensors"])
 
 
 def _model_type(name: str, config: Path, model_types: Collection[str]) -> str:
@@ -107,7 +181,10 @@ def _model_type(name: str, config: Path, model_types: Collection[str]) -> str:
 
 @contextmanager
 def explained(what: str, hint: str = "") -> Iterator[None]:
-    """The Hub client, transformers and safetensors each raise many types, with many lines."""
+    """Turn any error into a one-line `ModelError` that begins with `what` and ends with `hint`.
+
+    The Hub client, transformers and safetensors each raise many types, with messages of many lines.
+    """
     try:
         yield
     except EfsError:
@@ -120,7 +197,10 @@ def explained(what: str, hint: str = "") -> Iterator[None]:
 
 @contextmanager
 def quiet_transformers() -> Iterator[Any]:
-    """Loading one tower of a checkpoint lists every weight of the other as unexpected."""
+    """Yield the transformers module with its warnings and progress bars switched off.
+
+    Otherwise, loading one tower of a checkpoint would list every weight of the other as unexpected.
+    """
     import transformers
 
     log = transformers.logging

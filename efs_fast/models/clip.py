@@ -11,6 +11,8 @@ from efs_fast.models.pixels import PixelSpec
 
 
 class Vision(nn.Module):
+    """CLIP's image tower, built from the weights of the `stock` transformers model."""
+
     def __init__(self, stock: Any, pixels: PixelSpec) -> None:
         super().__init__()
         tower, self.project = stock.vision_model, stock.visual_projection
@@ -20,10 +22,13 @@ class Vision(nn.Module):
         self.encoder = stock_encoder(tower, tower.post_layernorm, FIRST)
 
     def forward(self, pixels: Tensor) -> Tensor:
+        """Return a unit embedding for each picture in a B x H x W x 3 batch of bytes."""
         return unit(self.project(self.encoder(self.norm(self.patches(pixels)))[:, 0]))
 
 
 class Text(nn.Module):
+    """CLIP's text tower. `end` is the id of the token that ends a text."""
+
     def __init__(self, stock: Any, end: int) -> None:
         super().__init__()
         tower, self.project, self.end = stock.text_model, stock.text_projection, end
@@ -34,12 +39,14 @@ class Text(nn.Module):
         self.encoder = stock_encoder(tower, tower.final_layer_norm, EVERY, causal=True)
 
     def forward(self, ids: Tensor) -> Tensor:
-        """It reads its answer at the end token, which does not see the padding after it."""
+        """Return a unit embedding for each row of ids, read at its end token, which sees no padding."""
         x = self.encoder(self.words(ids) + self.positions)
         return unit(self.project((x * (ids == self.end)[..., None].to(x.dtype)).sum(1)))
 
 
 class Structure(VisionModel):
+    """CLIP as the structure model."""
+
     title = "CLIP structure"
 
     def _vision(self) -> nn.Module:
@@ -47,6 +54,8 @@ class Structure(VisionModel):
 
 
 class Model(TwoTowerModel):
+    """CLIP as the relevance model."""
+
     title = "CLIP"
 
     def _vision(self) -> nn.Module:
@@ -56,6 +65,7 @@ class Model(TwoTowerModel):
         return Text(self.checkpoint.weights("CLIPModel"), self.tokenizer.stock.eos_token_id)
 
     def tokens(self, question: str) -> list[Tensor]:
+        """Return the question's pieces, each between the start and end tokens and padded in full."""
         start, end = self.tokenizer.stock.bos_token_id, self.tokenizer.stock.eos_token_id
         # CLIP's unknown token is its end token too, and must not be read as one.
         pieces = [[i for i in ids if i != end] for ids in self.tokenizer.pieces(question, self._length - 2)]

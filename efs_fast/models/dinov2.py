@@ -21,6 +21,8 @@ def _block(layer: Any, heads: int) -> Block:
 
 
 class Vision(nn.Module):
+    """DINOv2, built from the weights of the `stock` transformers model."""
+
     def __init__(self, stock: Any, pixels: PixelSpec) -> None:
         super().__init__()
         config, embeddings = stock.config, stock.embeddings
@@ -35,10 +37,13 @@ class Vision(nn.Module):
         self.encoder = Encoder(blocks, stock.layernorm, FIRST)
 
     def forward(self, pixels: Tensor) -> Tensor:
+        """Return a unit embedding for each picture in a B x H x W x 3 batch of bytes."""
         return unit(self.encoder(self.patches(pixels))[:, 0])
 
 
 class Model(VisionModel):
+    """DINOv2 as the structure model."""
+
     title = "DINOv2"
 
     def _vision(self) -> nn.Module:

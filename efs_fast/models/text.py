@@ -9,6 +9,8 @@ from efs_fast.models.checkpoint import Checkpoint
 
 
 class Tokenizer:
+    """A checkpoint's tokenizer. Special tokens such as `[SEP]` in a question are read as plain text."""
+
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.stock = checkpoint.load("AutoTokenizer")
         self._backend = self.stock.backend_tokenizer
@@ -17,10 +19,18 @@ class Tokenizer:
             raise ModelError(f"model {checkpoint.name} has no tokenizer files")
         self._backend.no_padding()
         self._backend.no_truncation()
-        self._backend.encode_special_tokens = True  # "[SEP]" or "<image>" in a question is text
+        self._backend.encode_special_tokens = True
 
     def pieces(self, text: str, limit: int) -> list[list[int]]:
-        """All of `text`, without special tokens, in the fewest even pieces of at most `limit`."""
+        """Return the ids of all of `text`, without special tokens, in the fewest even pieces that fit.
+
+        Args:
+            text: The question.
+            limit: The most tokens in a piece.
+
+        Raises:
+            ArgumentError: If the text gives no token at all.
+        """
         ids = self._backend.encode(text, add_special_tokens=False).ids
         if not ids:
             raise ArgumentError(f"the question has no characters that the model reads: {text!r}")

@@ -1,39 +1,41 @@
-"""A selection's frames, shrunk and encoded for sending."""
+"""Frames as images: shrunk, and encoded for sending."""
 
 import io
 from base64 import b64encode
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from efs_fast.base.errors import ArgumentError
+from efs_fast.base.arguments import WholeNumber
+from efs_fast.video.fetch import FrameReader
 
-if TYPE_CHECKING:
-    from efs_fast.results.selection import Selection
-
-_HELD_PIXELS = 1 << 25  # at full size, at a time: 16 frames of 1080p
+_HELD_PIXELS = 1 << 25  # 16 frames of 1080p
 
 
 def fitted(size: tuple[int, int], max_side: int | None) -> tuple[int, int]:
+    """Return a width and height shrunk in proportion, if need be, so that neither exceeds `max_side`."""
     scale = min(1, (max_side or max(size)) / max(size))
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def shrunk(selection: "Selection", max_side: int | None) -> Iterator[Image.Image]:
-    if not (max_side is None or (isinstance(max_side, int) and max_side >= 1)):
-        raise ArgumentError(f"max_side must be a whole number, at least 1; got {max_side!r}")
-    width, height = selection._candidates.timeline.geometry.shown_size
-    count, frames = max(1, _HELD_PIXELS // (width * height)), selection.frames
-    for start in range(0, len(frames), count):
-        for pixels in selection._fetch([frame.frame_index for frame in frames[start : start + count]]):
+def shrunk_images(reader: FrameReader, frames: list[int], max_side: int | None) -> Iterator[Image.Image]:
+    """Yield the frames with these indices, fitted to `max_side`. Only a few are held at full size at once.
+
+    Raises:
+        ArgumentError: If `max_side` is not None or a positive whole number.
+    """
+    if max_side is not None:
+        max_side = WholeNumber(1).check("max_side", max_side)
+    width, height = reader.timeline.geometry.shown_size
+    at_once = max(1, _HELD_PIXELS // (width * height))
+    for start in range(0, len(frames), at_once):
+        for pixels in reader.fetch(frames[start : start + at_once]):
             image = Image.fromarray(pixels)
             yield image.resize(fitted(image.size, max_side), Image.Resampling.BICUBIC)
 
 
-def jpegs(selection: "Selection", max_side: int | None) -> Iterator[str]:
-    """In base64."""
-    for image in shrunk(selection, max_side):
-        buffer = io.BytesIO()
-        image.save(buffer, "JPEG", quality=90)
-        yield b64encode(buffer.getvalue()).decode()
+def base64_jpeg(image: Image.Image) -> str:
+    """Encode an image as JPEG at quality 90, in base64."""
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=90)
+    return b64encode(buffer.getvalue()).decode()

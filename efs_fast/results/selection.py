@@ -1,102 +1,191 @@
 """The answer to one question."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from efs_fast.config import Config
-from efs_fast.methods.recipe import Recipe
+from efs_fast.methods.parameters import BaseParameters
 from efs_fast.results import handoff
-from efs_fast.results.images import shrunk
+from efs_fast.results.config import Config
+from efs_fast.results.considered import Considered
+from efs_fast.results.images import shrunk_images
 from efs_fast.results.report import write_report
-from efs_fast.video.picture import Pixels
-from efs_fast.video.timeline import Timeline
 from efs_kernels import Role
-from efs_kernels.baselines import evenly
 
 
 @dataclass(frozen=True)
 class SelectedFrame:
+    """One picked frame.
+
+    Attributes:
+        seconds: When it appears, counted from the video's first displayed frame.
+        frame_index: Its place among the video's displayed frames, from 0.
+        candidate: Its place among the sampled frames, from 0.
+        event: The place of its event in `Selection.events`.
+        role: The step that picked it: `anchor`, `refined` or `fill`. Other methods than EFS give `picked`
+            or `fill`.
+        relevance: BLIP-2's match probability, or SigLIP2's cosine. None if the method scored nothing.
+    """
+
     seconds: float
-    """From the first displayed frame."""
     frame_index: int
-    """Counts the video's displayed frames from 0."""
     candidate: int
-    """Counts the sampled frames from 0."""
     event: int
     role: Role
     relevance: float | None
-    """A match probability from BLIP-2, or a cosine. Uniform sampling scores nothing."""
 
 
 @dataclass(frozen=True)
 class Event:
+    """A stretch of the video whose frames look alike.
+
+    Attributes:
+        start_seconds: When it begins, counted from the video's first displayed frame.
+        end_seconds: When the next event begins, or the video ends.
+    """
+
     start_seconds: float
     end_seconds: float
 
 
-@dataclass(frozen=True, eq=False)
-class Candidates:
-    """What the frames were picked from. Not the index, whose embeddings a kept answer must not hold on to."""
-
-    timeline: Timeline
-    frames: list[int]
-    features: Any = None
-    relevance: Any = None
-
-    def uniform(self, k: int) -> list[SelectedFrame]:
-        return [
-            SelectedFrame(self.timeline.seconds(self.frames[i]), self.frames[i], i, 0, "picked", None)
-            for i in evenly(len(self.frames), k)
-        ]
-
-
 @dataclass(frozen=True)
 class Selection:
+    """The frames that were picked for one question.
+
+    It holds no model and no open file, so it can be pickled. Its images are decoded when they are asked
+    for, from the video file at its original path.
+
+    Attributes:
+        video: The video's path, as it was given.
+        question: The question, as it was given.
+        candidates: How many frames there were to pick from.
+        cached: Whether all that the method needed of the video had been computed before this call.
+        frames: The picks, in time order.
+        events: The events in time order. Together they cover the video.
+        config: The models and back ends that did the work.
+        fps: Candidates per second of video.
+        parameters: `k`, `method` and the methods' parameters, as attributes.
+        timings: The seconds spent in each stage.
+        warnings: Sentences about anything that affects the answer, such as damage in the video.
+    """
+
     video: str
     question: str
     candidates: int
     cached: bool
-    """Whether the video's index was there before this call."""
     frames: list[SelectedFrame]
     events: list[Event]
     config: Config
     fps: float
-    parameters: Recipe
+    parameters: BaseParameters
     timings: dict[str, float]
     warnings: list[str]
-    _fetch: Callable[[list[int]], list[Pixels]] = field(repr=False, compare=False)
-    _candidates: Candidates = field(repr=False, compare=False)
+    _considered: Considered = field(repr=False, compare=False)
+
+    @property
+    def frame_size(self) -> tuple[int, int]:
+        """The width and height of the video's first frame, as it is shown."""
+        return self._considered.reader.timeline.geometry.shown_size
 
     def images(self, max_side: int | None = None) -> list[Image.Image]:
-        """The very frames that were scored, in the order of `frames`: upright, RGB, shrunk only if asked."""
-        if max_side is None:  # all are kept anyway, and a file that cannot be seeked is decoded only once
-            return list(map(Image.fromarray, self._fetch([frame.frame_index for frame in self.frames])))
-        return list(shrunk(self, max_side))
+        """Decode the picked frames. They are the very frames that were scored.
+
+        Args:
+            max_side: Shrink each image so that neither side exceeds this many pixels.
+
+        Returns:
+            Upright RGB images, in the order of `frames`.
+
+        Raises:
+            ArgumentError: If `max_side` is not a positive whole number.
+            VideoError: If a frame must be read from the video file, and that is gone or has changed.
+        """
+        if max_side is None:  # in one pass, so that a file that cannot be seeked is decoded only once
+            return list(map(Image.fromarray, self._considered.reader.fetch(self._frame_indices)))
+        return list(self.iter_images(max_side))
+
+    def iter_images(self, max_side: int | None = None) -> Iterator[Image.Image]:
+        """Yield what `images` returns, holding only a few frames in memory at a time.
+
+        Args:
+            max_side: As for `images`.
+
+        Raises:
+            ArgumentError, VideoError: As `images` does, during the iteration.
+        """
+        return shrunk_images(self._considered.reader, self._frame_indices, max_side)
 
     def messages(self, prompt: str | None = None, max_side: int | None = None) -> handoff.Messages:
-        """For transformers' chat templates: each frame as an image after its time, and then the prompt."""
-        return handoff.chat(self, prompt or self.question, max_side)
+        """Build chat messages for a transformers processor's `apply_chat_template`.
+
+        Args:
+            prompt: The text that follows the frames. By default it is the question.
+            max_side: As for `images`.
+
+        Returns:
+            One user message, in which each frame is an image after a label that gives its time.
+
+        Raises:
+            ArgumentError, VideoError: As `images` does.
+        """
+        return handoff.chat(self._seconds, self.images(max_side), prompt or self.question)
 
     def openai_messages(self, prompt: str | None = None, max_side: int | None = None) -> handoff.Messages:
-        """The same for vLLM and hosted APIs, with the images as JPEG data URLs."""
-        return handoff.openai_chat(self, prompt or self.question, max_side)
+        """Build chat messages for an OpenAI-style API, such as vLLM's.
+
+        Args:
+            prompt: The text that follows the frames. By default it is the question.
+            max_side: As for `images`.
+
+        Returns:
+            One user message, in which each frame is a JPEG data URL after a label that gives its time.
+
+        Raises:
+            ArgumentError, VideoError: As `images` does.
+        """
+        return handoff.openai_chat(self._seconds, self.iter_images(max_side), prompt or self.question)
 
     def video_inputs(
         self, processor: Any, prompt: str | None = None, max_side: int | None = None
     ) -> dict[str, Any]:
-        """The arguments of a transformers `processor` for the frames as one video, with its true metadata."""
-        return handoff.video_inputs(self, processor, prompt or self.question, max_side)
+        """Build a transformers processor's arguments, with the frames as one video.
+
+        With models that split each image into tiles, this takes far fewer tokens than `messages`.
+
+        Args:
+            processor: The answering model's processor, which must take video.
+            prompt: The text that follows the frames. By default it is the question.
+            max_side: As for `images`.
+
+        Returns:
+            Keyword arguments for calling `processor`. They include the frames' true times.
+
+        Raises:
+            ArgumentError, VideoError: As `images` does.
+        """
+        timeline, images = self._considered.reader.timeline, self.images(max_side)
+        return handoff.video_inputs(timeline, self._frame_indices, images, processor, prompt or self.question)
 
     def save_report(self, file: str | os.PathLike[str], answer: str | None = None) -> None:
-        """Writes a page that shows why these frames were picked. `file` may exist only as an earlier one."""
-        write_report(self, Path(file), answer)
+        """Write an HTML page that shows why these frames were picked.
+
+        Args:
+            file: Where to write it. An existing file is replaced only if it is an earlier report.
+            answer: An answering model's reply, to show under the question.
+
+        Raises:
+            ArgumentError: If `file` is some other file, or its folder cannot be written.
+            BackendError: If the `report` extra is not installed.
+            VideoError: As `images` does.
+        """
+        write_report(self.to_dict(), self._considered, Path(file), answer)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the selection as plain data. It is the JSON that `efs select --json` prints."""
         return {
             "video": self.video,
             "question": self.question,
@@ -109,3 +198,11 @@ class Selection:
             "timings": dict(self.timings),
             "warnings": list(self.warnings),
         }
+
+    @property
+    def _frame_indices(self) -> list[int]:
+        return [frame.frame_index for frame in self.frames]
+
+    @property
+    def _seconds(self) -> list[float]:
+        return [frame.seconds for frame in self.frames]

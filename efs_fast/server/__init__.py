@@ -9,6 +9,8 @@ from efs_fast.base.errors import EfsError
 
 @dataclass(frozen=True)
 class Settings:
+    """The checked flags of `efs serve`, with sizes in bytes. docs/serving.md describes them."""
+
     host: str
     port: int
     api_key: str | None
@@ -22,7 +24,7 @@ class Settings:
 
 
 class Refusal(EfsError):
-    """An answer with this HTTP status."""
+    """A request that the server answers with the HTTP `status`, and with `cause` as its detail."""
 
     def __init__(self, status: int, cause: str) -> None:
         super().__init__(cause)
@@ -30,6 +32,7 @@ class Refusal(EfsError):
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether a host name or address can only be reached from this machine."""
     try:
         return host == "localhost" or ip_address(host).is_loopback
     except ValueError:

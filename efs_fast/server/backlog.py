@@ -10,83 +10,126 @@ from efs_fast.base.errors import VideoError
 from efs_fast.server import Refusal
 from efs_fast.server.schemas import Upload
 from efs_fast.server.service import Service, refusing
-from efs_fast.video.fetch import VideoFile
 
 logger = logging.getLogger(__name__)
 
 _RESCAN_SECONDS = 60
+_NOT_SAVED = "the cache could not keep the index, so it lasts only while it is in the server's memory"
 
 
 class Backlog:
+    """Takes uploads, and has `service` index them one at a time."""
+
     def __init__(self, service: Service) -> None:
         self._service, self._settings, self._uploads = service, service.settings, service.uploads
         self._names: asyncio.Queue[str] = asyncio.Queue()
+        self._waiting: set[str] = set()
 
     async def add(self, chunks: AsyncIterator[bytes], declared_bytes: int) -> Upload:
+        """Store a request's body as a new upload, and queue it for indexing.
+
+        Raises:
+            Refusal: If too many wait, the upload is too large, or it is not a video.
+        """
         if self._names.qsize() + self._service.arriving.taken >= self._settings.queue:
             raise Refusal(429, "too many uploads wait to be indexed")
         with self._service.arriving:
             upload = await self._uploads.receive(chunks, declared_bytes)
-        self._names.put_nowait(upload.id)
+        self._enqueue(upload.id)
         return upload
 
-    def with_progress(self, upload: Upload) -> Upload:
-        key = self._settings.upload_dir / upload.id, self._settings.fps
-        if upload.state == "queued" and (progress := self._service.progress.get(key)):
-            upload.state, (upload.done, upload.candidates) = "indexing", progress
-        return upload
+    async def statuses(self, name: str | None = None) -> list[Upload]:
+        """Return the status of the named upload, or of all. One whose index has gone is queued again.
+
+        Raises:
+            Refusal: If there is no such upload.
+        """
+
+        def read() -> list[Upload]:
+            noted = self._uploads.all() if name is None else [self._uploads.read(name)]
+            return [self._checked(upload) for upload in noted]
+
+        uploads = await asyncio.to_thread(read)
+        for upload in (upload for upload in uploads if upload.state == "queued"):
+            if progress := self._service.progress.get((self._path(upload), self._settings.fps)):
+                upload.state, (upload.done, upload.candidates) = "indexing", progress
+            else:
+                self._enqueue(upload.id)
+        return uploads
 
     def delete(self, name: str) -> None:
+        """Delete an upload, and its index unless another upload has the same content."""
         self._service.check_ready()
-        path, size, root = (
-            self._uploads.path(name),
-            self._uploads.read(name).size_bytes,
-            self._service.selector._root,
-        )
+        path, size_bytes = self._uploads.path(name), self._uploads.read(name).size_bytes
         with refusing(path, name):
-            digest = VideoFile.at(path, root).digest
+            digest = self._service.source(path).digest
         self._uploads.delete(name)
-        for other in self._uploads.of_size(size):
+        for other in self._uploads.of_size(size_bytes):
             with suppress(VideoError):
-                if VideoFile.at(other, root).digest == digest:  # the same video, sent twice, has one index
+                if self._service.source(other).digest == digest:
                     return
-        self._service.selector._forget(digest)
+        self._service.selector.pipeline.forget(digest)
 
     async def work(self) -> None:
-        """One at a time, so that requests for other new videos get their turns in between."""
+        """Index uploads until the server stops. Requests for other new videos get their turns in between."""
         while not self._service.stopping:
-            # Those that were left by an earlier run, by a replica that stopped, or by a passing fault.
+            # These were left by an earlier run, by a replica that stopped, or by a passing fault.
             with suppress(OSError):
                 for upload in await asyncio.to_thread(self._uploads.all):
                     if upload.state == "queued":
-                        self._names.put_nowait(upload.id)
+                        self._enqueue(upload.id)
             with suppress(TimeoutError):
                 while not self._service.stopping:
                     await self._try_upload(await asyncio.wait_for(self._names.get(), _RESCAN_SECONDS))
 
+    def _path(self, upload: Upload) -> Path:
+        return self._settings.upload_dir / upload.id
+
+    def _enqueue(self, name: str) -> None:
+        if name not in self._waiting:
+            self._waiting.add(name)
+            self._names.put_nowait(name)
+
+    def _checked(self, upload: Upload) -> Upload:
+        """Return the noted status, or `queued` if it says `ready` but the index is no longer there."""
+        if upload.state == "ready" and self._service.ready:
+            with suppress(VideoError):  # deleted meanwhile
+                source = self._service.source(self._path(upload))
+                if not self._service.selector.pipeline.is_indexed(source, self._settings.fps):
+                    return Upload(id=upload.id, size_bytes=upload.size_bytes, state="queued")
+        return upload
+
     async def _try_upload(self, name: str) -> None:
         try:
             with self._uploads.claimed(name):
-                if (upload := self._uploads.read(name)).state == "queued":
-                    await self._index_upload(upload, self._uploads.path(name))
+                upload = await asyncio.to_thread(self._checked, self._uploads.read(name))
+                if upload.state == "queued":
+                    await self._index_upload(upload)
         except Refusal as refusal:
             if refusal.status == 429:
                 self._names.put_nowait(name)
                 await asyncio.sleep(1)
+                return
         except Exception:
             logger.exception("the indexing of %s failed, and will be tried again", name)
+            # Not at once, or a client that polls would have it fail over and over.
+            asyncio.get_running_loop().call_later(_RESCAN_SECONDS / 2, self._waiting.discard, name)
+            return
+        self._waiting.discard(name)
 
-    async def _index_upload(self, upload: Upload, path: Path) -> None:
+    async def _index_upload(self, upload: Upload) -> None:
+        path, fps = self._path(upload), self._settings.fps
         try:
-            index = await self._service.index(path, self._settings.fps, nullcontext())
-            upload.state, upload.warnings = "ready", index.warnings
+            index = await self._service.index(path, fps, nullcontext())
+            upload.state, upload.warnings = "ready", list(index.warnings)
             upload.done = upload.candidates = index.candidates
             upload.duration_seconds = index.duration_seconds
-            self._service.progress[path, self._settings.fps] = upload.done, upload.done
-            await asyncio.to_thread(index.wait_until_saved)  # ready must still hold after a kill
+            self._service.progress[path, fps] = upload.done, upload.done
+            if not await asyncio.to_thread(index.wait_until_saved):
+                upload.warnings.append(_NOT_SAVED)
         except VideoError as error:
             upload.state, upload.error = "failed", str(error).replace(str(path), upload.id)
         try:
             await asyncio.to_thread(self._uploads.note, upload)
         finally:
-            self._service.progress.pop((path, self._settings.fps), None)
+            self._service.progress.pop((path, fps), None)

@@ -22,6 +22,7 @@ def _takes(kind: str, schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def make_app(service: Service, backlog: Backlog) -> FastAPI:
+    """Build the routes. Their docstrings are the descriptions in the OpenAPI schema."""
     app = FastAPI(title="efs-fast", version=version("efs-fast"), redoc_url=None)
     app.add_middleware(Guard, api_key=service.settings.api_key, metrics=service.metrics)
     v1 = APIRouter(
@@ -61,14 +62,14 @@ def make_app(service: Service, backlog: Backlog) -> FastAPI:
         return stored
 
     @v1.get("/videos")
-    def uploads() -> list[Upload]:
+    async def uploads() -> list[Upload]:
         """All uploads, the oldest first."""
-        return list(map(backlog.with_progress, service.uploads.all()))
+        return await backlog.statuses()
 
     @v1.get("/videos/{id}")
-    def progress(id: str) -> Upload:
+    async def progress(id: str) -> Upload:
         """How far an upload's indexing has come."""
-        return backlog.with_progress(service.uploads.read(id))
+        return (await backlog.statuses(id))[0]
 
     @v1.delete("/videos/{id}", status_code=204)
     def delete(id: str) -> None:

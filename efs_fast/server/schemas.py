@@ -2,15 +2,17 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from efs_fast.config import Config
-from efs_fast.methods.recipe import METHODS
+from efs_fast.methods import DEFAULT_K, DEFAULT_METHOD, METHODS
+from efs_fast.methods.parameters import PARAMETERS
+from efs_fast.results.config import Config
 from efs_fast.results.selection import Event, SelectedFrame
-from efs_kernels import Params
 
 
-class SelectRequest(BaseModel):
+class BaseSelectRequest(BaseModel):
+    """The keys of a request for frames that do not depend on the method."""
+
     model_config = ConfigDict(
         extra="forbid",
         strict=True,
@@ -18,23 +20,35 @@ class SelectRequest(BaseModel):
     )
 
     video: str = Field(max_length=4096, description="A path under the video root, or an upload's id.")
-    question: str
-    k: int = Params.k
-    events: int = Params.events
-    alpha: float = Params.alpha
-    delta: float = Params.delta
-    window: int = Params.window
-    method: str = Field("efs", description=", ".join(METHODS))
-    fps: float | None = Field(None, description="The server's by default. Each rate has its own index.")
+    question: str = Field(description="What the frames should answer.")
+    k: int = Field(DEFAULT_K, description="How many frames to pick.")
+    method: str = Field(DEFAULT_METHOD, description=", ".join(METHODS))
+    fps: float | None = Field(None, description="Candidates per second. By default it is the server's.")
     images: bool = Field(False, description="Give each frame a `jpeg`, in base64.")
     max_side: int | None = Field(None, ge=1, le=65_500, description="Shrink the images to fit this.")
 
-    def query(self) -> dict[str, Any]:
-        """The arguments of `VideoIndex.select`."""
-        return self.model_dump(exclude={"video", "fps", "images", "max_side"})
+    def arguments(self) -> dict[str, Any]:
+        """Return the keys that were sent and are arguments of `VideoIndex.select`."""
+        return self.model_dump(exclude={"video", "fps", "images", "max_side"}, exclude_unset=True)
+
+
+# Only their types are checked here. Their ranges are checked as for every other caller.
+_METHOD_FIELDS: dict[str, Any] = {
+    name: (
+        parameter.rule.kind | None if parameter.none_means else parameter.rule.kind,
+        Field(parameter.default, description=parameter.help),
+    )
+    for name, parameter in PARAMETERS.items()
+    if not parameter.ablation
+}
+SelectRequest = create_model(
+    "SelectRequest", __base__=BaseSelectRequest, __doc__="A request for frames.", **_METHOD_FIELDS
+)
 
 
 class Answer(BaseModel):
+    """The picked frames, as `efs select --json` prints them."""
+
     video: str
     question: str
     candidates: int
@@ -48,6 +62,8 @@ class Answer(BaseModel):
 
 
 class Upload(BaseModel):
+    """An uploaded video, and how far its indexing has come."""
+
     id: str
     size_bytes: int
     state: Literal["queued", "indexing", "ready", "failed"]
@@ -59,4 +75,6 @@ class Upload(BaseModel):
 
 
 class Problem(BaseModel):
+    """Why a request was refused."""
+
     detail: str

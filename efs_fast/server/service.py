@@ -11,19 +11,22 @@ from pathlib import Path, PurePath
 from time import perf_counter
 from typing import Any
 
-from efs_fast.base.errors import ArgumentError, VideoError
+from efs_fast.base.digests import Stamp
+from efs_fast.base.errors import ArgumentError, VideoError, reraise
 from efs_fast.index import VideoIndex
-from efs_fast.methods.query import check_query
-from efs_fast.results.images import fitted, jpegs
+from efs_fast.methods.interface import Method
+from efs_fast.methods.parameters import check_request
+from efs_fast.results.images import base64_jpeg, fitted
 from efs_fast.results.selection import Selection
 from efs_fast.selector import Selector
 from efs_fast.server import Refusal, Settings
 from efs_fast.server.metrics import Metrics
 from efs_fast.server.queues import Places, Queue
-from efs_fast.server.schemas import SelectRequest
+from efs_fast.server.schemas import BaseSelectRequest
 from efs_fast.server.uploads import ID, Uploads
 from efs_fast.video.container import check_video
 from efs_fast.video.plan import sampling_rate
+from efs_fast.video.source import VideoSource
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +35,16 @@ _TRANSFERS = 8  # of uploads at once, and of answers with images
 
 
 class Service:
-    """Its coroutines run on the event loop, and its plain methods in the queues' threads."""
+    """Answers requests with one selector.
+
+    Its coroutines run on the event loop, and its plain methods on the queues' threads.
+
+    Attributes:
+        selector: Is set once it has been made, before `ready`.
+        ready: Whether the models are warm.
+        stopping: Whether indexing must stop at its next batch.
+        progress: The candidates done and their total, by the path and fps that are being indexed.
+    """
 
     selector: Selector
 
@@ -42,7 +54,7 @@ class Service:
         self._questions = Queue("question", settings.queue, threads=2)
         self._baselines = Queue("baseline", settings.queue, threads=1)
         self._lookups = Queue("lookup", settings.queue, threads=4)
-        self._indexing = Queue("indexing", settings.queue, threads=1)
+        self._indexing = Queue("indexing", settings.queue, threads=1, keeps_abandoned=True)
         self._images = Queue("image", settings.queue, threads=2)
         self._waiting = Places("waiting", 4 * settings.queue)  # requests, which may share one indexing
         self.arriving = Places("upload", _TRANSFERS)
@@ -52,33 +64,44 @@ class Service:
         self.progress: dict[tuple[Path, float], tuple[int, int]] = {}
 
     def check_alive(self) -> None:
-        if self.ready and self.selector._pipeline.device_failed:
+        """Refuse with 503 if the GPU has failed."""
+        if self.ready and self.selector.pipeline.require_models().device_failed:
             raise Refusal(503, "the GPU has failed; restart the server")
 
     def check_ready(self) -> None:
+        """Refuse with 503 unless the server can answer questions."""
         self.check_alive()
         if self.stopping or not self.ready:
             raise Refusal(503, "the server is stopping" if self.stopping else "the server is warming up")
 
-    async def select(self, request: SelectRequest) -> dict[str, Any]:
+    async def select(self, request: BaseSelectRequest) -> dict[str, Any]:
+        """Answer a request for frames, waiting for the video's index if need be.
+
+        Raises:
+            Refusal: If the request is wrong, the video is unreadable, or a queue is full.
+        """
         self.check_ready()
         fps = self.settings.fps if request.fps is None else request.fps
         with refusing(None, request.video):
-            check_query(**request.query())
+            method = check_request(**request.arguments()).make_method()
             sampling_rate(fps)
         path = self._path(request.video)
         with refusing(path, request.video):
-            selection = await self._selection(path, fps, request)
+            selection = await self._selection(path, fps, request, method)
             answer = selection.to_dict() | {"video": request.video}
             if request.images:
                 await self._images.run(partial(self._add_images, answer, selection, request.max_side))
         return answer
 
-    async def _selection(self, path: Path, fps: float, request: SelectRequest) -> Selection:
-        queue = self._questions if request.method == "efs" else self._baselines  # which can take seconds
+    async def _selection(
+        self, path: Path, fps: float, request: BaseSelectRequest, method: Method
+    ) -> Selection:
+        queue = self._questions if method.is_quick else self._baselines
         selection, found = await queue.run(partial(self._answer_if_resident, path, fps, request)), "memory"
-        if selection is None and request.method == "uniform":
-            return await queue.run(partial(self.selector.select, path, fps=fps, **request.query()))
+        if selection is None and not method.uses_models:  # it needs no index, but may decode its picks
+            return await self._baselines.run(
+                partial(self.selector.select, path, fps=fps, **request.arguments())
+            )
         if selection is None:
             index = await self.index(path, fps, self._waiting)
             selection = await queue.run(partial(self._answer, index, request), admitted=True)
@@ -103,32 +126,40 @@ class Service:
             pass
         raise Refusal(404, f"there is no file {name} under the video root")
 
-    def _answer_if_resident(self, path: Path, fps: float, request: SelectRequest) -> Selection | None:
+    def _answer_if_resident(self, path: Path, fps: float, request: BaseSelectRequest) -> Selection | None:
         index = self.selector.find(path, fps, resident_only=True)
         return None if index is None else self._answer(index, request)
 
-    def _answer(self, index: VideoIndex, request: SelectRequest) -> Selection:
-        selection = index.select(**request.query())
+    def _answer(self, index: VideoIndex, request: BaseSelectRequest) -> Selection:
+        selection = index.select(**request.arguments())
         self.metrics.observe("question", selection.timings)
         timings = {name: round(value + index.timings[name], 6) for name, value in selection.timings.items()}
         return replace(selection, cached=index.cached, timings=timings)
 
     def _add_images(self, answer: dict[str, Any], selection: Selection, max_side: int | None) -> None:
-        width, height = fitted(selection._candidates.timeline.geometry.shown_size, max_side)
+        width, height = fitted(selection.frame_size, max_side)
         if width * height * len(selection.frames) > _ANSWER_PIXELS:
             raise ArgumentError(f"the images would exceed {_ANSWER_PIXELS:,} pixels; lower k or max_side")
         began = perf_counter()
-        for frame, jpeg in zip(answer["frames"], jpegs(selection, max_side), strict=True):
-            frame["jpeg"] = jpeg
+        for frame, image in zip(answer["frames"], selection.iter_images(max_side), strict=True):
+            frame["jpeg"] = base64_jpeg(image)
         answer["timings"]["images"] = round(perf_counter() - began, 6)
         self.metrics.observe("images", {"total": answer["timings"]["images"]})
 
+    def source(self, path: Path) -> VideoSource:
+        """Identify a video file by its content, hashing it if need be."""
+        return VideoSource.of(path, self.selector.pipeline.cache_root)
+
     async def index(self, path: Path, fps: float, waiting: AbstractContextManager[None]) -> VideoIndex:
-        key = path, fps
-        if not self._indexing.has(key) and (index := await self._lookups.run(partial(self._find, *key), key)):
+        """Find a video's index, or have it made. `waiting` is held while it is made."""
+        # With the file's stamp, so that a request for a replaced file does not share the old one's failure.
+        with reraise(OSError, VideoError):
+            key = path, fps, Stamp.of(path)
+        find, make = partial(self._find, path, fps), partial(self._make, path, fps)
+        if not self._indexing.has(key) and (index := await self._lookups.run(find, key)):
             return index
         with waiting:
-            return await self._indexing.run(partial(self._make, *key), key)
+            return await self._indexing.run(make, key)
 
     def _find(self, path: Path, fps: float) -> VideoIndex | None:
         check_video(path)  # a bad video is not hashed, and does not queue behind a good one
@@ -142,21 +173,23 @@ class Service:
             if self.stopping:
                 raise CancelledError
 
+        self.check_ready()
+        digest = self.source(path).digest
         try:
-            self.check_ready()
             index = self.selector.index(path, fps, on_progress=on_progress)
         except CancelledError:
             raise Refusal(503, "the server is stopping") from None
         finally:
             self.progress.pop((path, fps), None)
-        if not path.exists():  # deleted just too late to stop it
-            self.selector._forget(index._file.digest)
+            if not path.exists():  # nothing of a deleted video is to stay
+                self.selector.pipeline.forget(digest)
         if not index.cached:
             self.metrics.observe("indexing", index.timings)
             logger.info("indexed", extra={"fields": {"candidates": index.candidates, **index.timings}})
         return index
 
     def close(self) -> None:
+        """Stop the queues, and wait until new indexes are on disk."""
         self.stopping = True
         for queue in self._queues:
             queue.close()
@@ -165,7 +198,7 @@ class Service:
 
 @contextmanager
 def refusing(path: Path | None, name: str) -> Iterator[None]:
-    """Gives errors their status, and the caller's name for the video in place of the server's."""
+    """Turn errors of the request into 422, calling the video by the caller's `name` and not its `path`."""
     try:
         yield
     except (ArgumentError, VideoError) as error:

@@ -22,7 +22,11 @@ _ABANDONED_SECONDS = 600  # far longer than a client may stay silent, as a repli
 
 
 class Uploads:
-    """Touches only files with names that it could have made."""
+    """The upload folder. It touches only files with names that it could have made.
+
+    Raises:
+        EfsError: If uploads are on and the folder cannot be made.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._folder, self._settings = settings.upload_dir, settings
@@ -30,14 +34,17 @@ class Uploads:
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
-            raise EfsError(f"cannot keep uploads in {self._folder}: {error.strerror}") from error
+            if settings.max_upload_bytes and settings.all_uploads_bytes:
+                raise EfsError(f"cannot keep uploads in {self._folder}: {error.strerror}") from error
 
     def path(self, name: str) -> Path:
+        """Return an upload's video file, or refuse with 404."""
         if not (ID.fullmatch(name) and (self._folder / name).is_file()):
             raise Refusal(404, "there is no upload with this id")
         return self._folder / name
 
     def read(self, name: str) -> Upload:
+        """Return an upload's noted status, or refuse with 404."""
         path = self.path(name)
         with suppress(OSError, ValueError):  # without a sound note it is indexed again
             return Upload.model_validate_json(path.with_suffix(".json").read_bytes())
@@ -47,7 +54,7 @@ class Uploads:
             raise Refusal(404, "the upload was deleted") from None
 
     def all(self) -> list[Upload]:
-        """The oldest first."""
+        """Return every upload's noted status, the oldest first."""
         found = []
         for path, _ in sorted(self._files(ID), key=lambda file: file[1].st_mtime_ns):
             with suppress(Refusal):
@@ -55,23 +62,26 @@ class Uploads:
         return found
 
     def note(self, upload: Upload) -> None:
+        """Record how an upload's indexing ended."""
         note = self._folder / f"{upload.id}.json"
         note.write_text(upload.model_dump_json())
         if not (self._folder / upload.id).exists():  # deleted meanwhile
             note.unlink(missing_ok=True)
 
     def delete(self, name: str) -> None:
+        """Delete an upload and its status, or refuse with 404."""
         path = self.path(name)
         path.unlink(missing_ok=True)
         path.with_suffix(".json").unlink(missing_ok=True)
         self._sync()
 
     def of_size(self, size_bytes: int) -> list[Path]:
+        """Return the video files that have exactly this size."""
         return [path for path, found in self._files(ID) if found.st_size == size_bytes]
 
     @contextmanager
     def claimed(self, name: str) -> Iterator[None]:
-        """Keeps replicas that share the folder from indexing it too."""
+        """Keep replicas that share the folder from indexing an upload too. Refuse with 409 if one is."""
         with self.path(name).open("r+b") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -80,11 +90,19 @@ class Uploads:
             yield
 
     async def receive(self, chunks: AsyncIterator[bytes], declared_bytes: int) -> Upload:
-        """Returns once the video would survive a power cut."""
+        """Store a request's body as a new upload, and return once it would survive a power cut.
+
+        Args:
+            chunks: The body.
+            declared_bytes: Its Content-Length, or 0.
+
+        Raises:
+            Refusal: If it is too large, is not a video, or does not fit the disk.
+        """
         name, size = f"upload-{secrets.token_hex(16)}", 0
         partial = self._folder / f"{name}.partial"
         self._stored_bytes = await asyncio.to_thread(self._tidy)
-        self._check_room(declared_bytes, declared_bytes)
+        self._check_room(max(declared_bytes, 1), max(declared_bytes, 1))
         try:
             with _full_disk(), partial.open("xb") as file:
                 partial.chmod(0o600)
@@ -117,14 +135,14 @@ class Uploads:
             raise Refusal(413, f"all uploads together may have at most {every:,.0f} bytes; delete some")
 
     def _tidy(self) -> int:
-        """Removes what killed servers were receiving. Returns the size of the uploads."""
+        """Remove what killed servers were receiving, and return the size of all uploads."""
         for path, found in self._files(_PARTIAL):
             if time.time() - found.st_mtime > _ABANDONED_SECONDS:
                 path.unlink(missing_ok=True)
         return sum(found.st_size for _, found in self._files(ID))
 
     def _files(self, name: re.Pattern[str]) -> Iterator[tuple[Path, os.stat_result]]:
-        for path in self._folder.iterdir():
+        for path in self._folder.glob("upload-*"):
             with suppress(FileNotFoundError):
                 if name.fullmatch(path.name):
                     yield path, path.stat()

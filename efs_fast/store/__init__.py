@@ -1,1 +1,4 @@
-"""Indexes on disk."""
+"""Indexes on disk: rows by video, model and frame, in checksummed files. It imports no torch.
+
+docs/cache.md describes the format.
+"""

@@ -22,14 +22,20 @@ _MAX_PIXELS = 1 << 28  # of all threads together: each holds a dozen pictures
 
 
 def identity(device: str) -> str:
+    """Return the versions of PyAV and FFmpeg. This decoder runs whatever the device is."""
     return f"PyAV {av.__version__}, FFmpeg {av.ffmpeg_version_info}"
 
 
 def release() -> None:
-    pass
+    """Do nothing: this decoder keeps nothing from one video for the next."""
 
 
 def decode(job: Job) -> Decoded:
+    """Yield the job's frames in order, leaving out those that cannot be decoded.
+
+    It seeks to each wanted range and decodes several at once. If the file is damaged or cannot be seeked,
+    it decodes the remaining frames from the start of the file.
+    """
     done = 0
     if job.plan.timeline.seekable:
         size = job.plan.timeline.geometry
@@ -93,42 +99,34 @@ def _pictures(reader: PacketReader, span: KeyframeRange) -> Generator[VideoFrame
 
 
 def _from_the_start(job: Job, frames: list[int]) -> Decoded:
-    """The plain route. One thread, so that damage is concealed in the same way every time."""
+    """Decode every packet on one thread, so that damage is concealed in the same way every time."""
     timeline, convert = job.plan.timeline, Converter(job.plan.timeline.geometry)
     # A picture is known by its timestamp where those are sound, and otherwise by counting.
     keys = timeline.packet_pts[timeline.frame_packets[frames]].tolist() if timeline.seekable else frames
     missing, latest = dict(zip(keys, frames, strict=True)), -1
-    spans: list[range] = []
+    spans = job.damage.spans
     with open_video(job.plan.path) as source:
         for count, frame in enumerate(source.pictures()):
             key = frame.pts if timeline.seekable else count
             # A decoder does not flag the pictures that are built on one that it refused.
             if count and source.failed_pts:
-                spans += [_spoilt(timeline, source.failed_pts[end], count) for end in (0, -1)]
+                spans += [_frames_built_on(timeline, source.failed_pts[end], count) for end in (0, -1)]
             source.failed_pts.clear()
             if missing.get(key, -1) > latest:
                 latest = missing.pop(key)
                 if frame.is_corrupt or any(latest in span for span in spans):
-                    job.damaged.append(latest)
+                    job.damage.damaged.append(latest)
                 yield latest, job.finish_one(convert(frame))
                 if latest == frames[-1]:
                     break
-    if spans:
-        first, last = (
-            timeline.seconds(min(s.start for s in spans)),
-            timeline.seconds(max(s.stop for s in spans)),
-        )
-        job.warnings.append(f"the file is damaged between {first:.1f} s and {last:.1f} s")
-    for found, problem in [(list(missing.values()), "cannot be decoded"), (job.damaged, "are damaged")]:
-        if found:
-            first, last = timeline.seconds(found[0]), timeline.seconds(found[-1])
-            job.warnings.append(
-                f"{len(found)} of the wanted frames {problem}, from {first:.1f} s to {last:.1f} s"
-            )
+    job.damage.lost.extend(missing.values())
 
 
-def _spoilt(timeline: Timeline, pts: int | None, count: int) -> range:
-    """The frames from a lost packet's until the next keyframe. Without timestamps, only where it was met."""
+def _frames_built_on(timeline: Timeline, pts: int | None, count: int) -> range:
+    """Return the frames from the lost packet at `pts` up to the next keyframe.
+
+    Without usable timestamps, return only frame `count`, at which the loss was noticed.
+    """
     if not timeline.seekable or pts is None:
         return range(count, count + 1)
     shown, starts = timeline.packet_pts[timeline.frame_packets], timeline.packet_pts[timeline.keyframes]

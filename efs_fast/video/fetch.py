@@ -1,51 +1,70 @@
-"""Frames at full size, after they were chosen."""
+"""Single frames at full size.
 
+They are decoded on the CPU whichever decoder indexed the video, because a few frames do not repay
+starting a GPU decoder.
+"""
+
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 
-from efs_fast.base.digests import file_digest
 from efs_fast.base.errors import VideoError
 from efs_fast.base.lru import Lru
 from efs_fast.base.trace import span
 from efs_fast.video import cpu_decoder
-from efs_fast.video.job import Job
+from efs_fast.video.job import Damage, Job
 from efs_fast.video.picture import Pixels
 from efs_fast.video.plan import Plan
+from efs_fast.video.source import VideoSource
 from efs_fast.video.timeline import Timeline
 
 
-@dataclass(frozen=True)
-class VideoFile:
-    """A path together with the content that it had."""
+@dataclass(frozen=True, eq=False)
+class FrameReader:
+    """Decodes frames of one video by their index.
 
-    path: Path
-    digest: str
-    cache_root: Path
+    Attributes:
+        source: The video.
+        timeline: Its timeline.
+        recent_frames: The frames that were decoded last, by video digest and frame index.
+    """
 
-    @classmethod
-    def at(cls, path: Path, cache_root: Path) -> "VideoFile":
-        try:
-            return cls(path, file_digest(path, cache_root), cache_root)
-        except OSError as error:
-            raise VideoError(f"cannot read {path}: {error.strerror}") from error
+    source: VideoSource
+    timeline: Timeline
+    recent_frames: Lru[Pixels]
 
-    def check_unchanged(self) -> None:
-        if VideoFile.at(self.path, self.cache_root) != self:
-            raise VideoError(f"{self.path} has changed since its indexing began; select from it again")
+    def fetch(self, frames: list[int]) -> list[Pixels]:
+        """Return the pixels of the frames with these indices, in the same order.
 
+        Raises:
+            VideoError: If a frame cannot be decoded, or the file has changed.
+        """
+        recent = {frame: self.recent_frames.get((self.source.digest, frame)) for frame in frames}
+        found = {frame: pixels for frame, pixels in recent.items() if pixels is not None}
+        if missing := sorted(set(frames) - found.keys()):
+            with span("fetching the images"):
+                damage = self._decode(missing, found.__setitem__)
+            if damage.lost:
+                raise VideoError(f"{self.source.path}: {damage.warnings(self.timeline)[0]}")
+        return [found[frame] for frame in frames]
 
-def fetch_frames(file: VideoFile, timeline: Timeline, recent: Lru[Pixels], frames: list[int]) -> list[Pixels]:
-    """On the CPU, whichever decoder sampled them: a few frames do not repay starting a GPU decoder."""
-    found = {frame: pixels for frame in frames if (pixels := recent.get((file.digest, frame))) is not None}
-    if missing := sorted(set(frames) - found.keys()):
-        file.check_unchanged()
-        job = Job(Plan(file.path, timeline, missing))
-        with span("fetching the images"):
-            decoded = {frame: pixels for frame, (pixels,) in cpu_decoder.decode(job)}
-        file.check_unchanged()
-        if len(decoded) < len(missing):
-            raise VideoError(f"{file.path}: {job.warnings[0]}")
-        for frame, pixels in decoded.items():
-            recent.put((file.digest, frame), pixels, pixels.nbytes)
-        found |= decoded
-    return [found[frame] for frame in frames]
+    def find_damage(self, frames: list[int]) -> Damage:
+        """Decode the frames with these ascending indices, and return what was wrong with them.
+
+        Raises:
+            VideoError: If the file has changed.
+        """
+        return self._decode(frames, lambda frame, pixels: None)
+
+    def _decode(self, frames: list[int], on_frame: Callable[[int, Pixels], None]) -> Damage:
+        def read(is_untouched: Callable[[], bool]) -> Damage:
+            job = Job(Plan(self.source.path, self.timeline, frames))
+            with closing(cpu_decoder.decode(job)) as decoded:
+                for frame, (pixels,) in decoded:
+                    if not is_untouched():
+                        break
+                    self.recent_frames.put((self.source.digest, frame), pixels, pixels.nbytes)
+                    on_frame(frame, pixels)
+            return job.damage
+
+        return self.source.read_unchanged(read)

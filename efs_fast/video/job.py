@@ -8,6 +8,7 @@ from typing import Any
 from efs_fast.base.threads import Prefetch
 from efs_fast.base.timing import Stopwatch
 from efs_fast.video.plan import KeyframeRange, Plan
+from efs_fast.video.timeline import Timeline
 
 Pictures = list[Any]
 """Arrays or tensors, each H x W x 3 uint8."""
@@ -19,24 +20,75 @@ _SLACK_FRAMES = 16
 
 
 @dataclass(frozen=True)
+class Damage:
+    """What a decoder found wrong. The decoder adds to the lists as it goes.
+
+    Attributes:
+        lost: The wanted frames that could not be decoded, and so were left out.
+        damaged: The wanted frames that decoded with errors. Each is noted before it is given out.
+        spans: Stretches of frames that are built on packets that did not decode.
+    """
+
+    lost: list[int] = field(default_factory=list)
+    damaged: list[int] = field(default_factory=list)
+    spans: list[range] = field(default_factory=list)
+
+    @property
+    def extent(self) -> range | None:
+        """The frames from the start of the first span to the end of the last, if there are spans."""
+        spans = list(self.spans)  # the decoder's thread may be adding to them
+        return range(min(s.start for s in spans), max(s.stop for s in spans)) if spans else None
+
+    def warnings(self, timeline: Timeline) -> list[str]:
+        """Describe the damage in sentences for the user, with times from `timeline`."""
+        warnings = []
+        if (extent := self.extent) is not None:
+            first, last = timeline.seconds(extent.start), timeline.seconds(extent.stop)
+            warnings.append(f"the file is damaged between {first:.1f} s and {last:.1f} s")
+        for frames, problem in [(self.lost, "cannot be decoded"), (self.damaged, "are damaged")]:
+            if frames:
+                first, last = timeline.seconds(frames[0]), timeline.seconds(frames[-1])
+                warnings.append(
+                    f"{len(frames)} of the wanted frames {problem}, from {first:.1f} s to {last:.1f} s"
+                )
+        return warnings
+
+
+@dataclass(frozen=True)
 class Job:
+    """One run of a decoder.
+
+    Attributes:
+        plan: The frames to decode.
+        finish: Turns a batch of upright RGB frames into batches of what the caller wants, such as one
+            resized copy for each model. Only its results wait in queues.
+        busy: Times the decoding.
+        warnings: Gains a sentence when one decoder hands the video over to the next.
+        device: Where a GPU decoder puts its frames.
+        damage: Gains what the decoder finds wrong with the file.
+    """
+
     plan: Plan
     finish: Callable[[Any], Pictures] = lambda pixels: [pixels]
-    """From a batch of upright RGB frames, batches of what is wanted of them. Only these wait in queues."""
     busy: Stopwatch = field(default_factory=lambda: Stopwatch("video_reading"))
     warnings: list[str] = field(default_factory=list)
-    """Where frames that cannot be decoded, and so are left out, are reported."""
     device: str = "cpu"
-    damaged: list[int] = field(default_factory=list)
-    """Where frames that decode with errors are noted, before they are given out."""
+    damage: Damage = field(default_factory=Damage)
 
     def finish_one(self, pixels: Any) -> Pictures:
+        """Apply `finish` to a single H x W x 3 frame."""
         return [pictures[0] for pictures in self.finish(pixels[None])]
 
     def in_parallel(
         self, ranges: list[KeyframeRange], threads: int, work: Callable[[list[KeyframeRange]], Decoded]
     ) -> Decoded:
-        """Deals the ranges out in turn, and collects their frames in the same turn."""
+        """Decode ranges on several threads, and yield their frames in order.
+
+        Args:
+            ranges: The ranges, which are dealt out to the threads in turn.
+            threads: The most threads to start.
+            work: Decodes one thread's share of the ranges.
+        """
         count = min(threads, len(ranges))
         # A thread keeps busy while it waits for its turn only if it has room for a whole range.
         depth = max(len(span.wanted) for span in ranges) + _SLACK_FRAMES

@@ -16,23 +16,38 @@ from efs_fast.video.timeline import Timeline
 
 @dataclass(frozen=True)
 class KeyframeRange:
-    """Packets `first` to `last`, both included, which decode on their own."""
+    """A run of packets that decodes on its own.
+
+    Attributes:
+        first: The number of its first packet, which is a keyframe.
+        last: The number of its last packet.
+        wanted: The frame index for each wanted timestamp, in display order.
+    """
 
     first: int
     last: int
     wanted: dict[int, int]
-    """The frame index for each wanted timestamp, in display order."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """What to decode.
+
+    Attributes:
+        path: The video file.
+        timeline: Its timeline.
+        frames: The wanted frame indices, ascending.
+    """
+
     path: Path
     timeline: Timeline
     frames: list[int]
-    """The wanted frame indices, ascending."""
 
     def ranges(self) -> list[KeyframeRange]:
-        """For a seekable timeline. A range ends at its last wanted packet, dropping the GOP's tail."""
+        """Return one range for each keyframe that is needed. The timeline must be seekable.
+
+        A range ends at its last wanted packet, so the rest of its group of pictures is never decoded.
+        """
         pts, keyframes = self.timeline.packet_pts, self.timeline.keyframes.tolist()
         packet_of = dict(zip(self.frames, self.timeline.frame_packets[self.frames].tolist(), strict=True))
 
@@ -52,14 +67,22 @@ class Plan:
 
 
 def sampling_rate(fps: float) -> Fraction:
-    """`fps` as the fraction that was meant: a float 0.1 is a little more than a tenth."""
+    """Return `fps` as the fraction that was meant: the float 0.1 is a little more than a tenth.
+
+    Raises:
+        ArgumentError: If `fps` is not a positive, finite number.
+    """
     if isinstance(fps, bool) or not isinstance(fps, Real) or not 1e-6 <= fps < math.inf:
         raise ArgumentError(f"fps must be a finite number, at least 0.000001; got {fps!r}")
     return Fraction(float(fps)).limit_denominator(10**6)
 
 
 def plan_samples(path: Path, timeline: Timeline, rate: Fraction) -> Plan:
-    """Wants each frame that is on screen at a multiple of 1 / `rate` seconds, once."""
+    """Plan to decode each frame that is on screen at a multiple of 1 / `rate` seconds, once.
+
+    Raises:
+        VideoError: If the timeline shows all of those frames to be built on lost data.
+    """
     samples, ticks = (rate * timeline.time_base).as_integer_ratio()
     # How many sampling instants come before each frame; in whole numbers, so exact at any length.
     fits = max(int(timeline.ticks[-1]), 1) * samples < 2**63 > ticks

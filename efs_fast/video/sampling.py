@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from efs_fast.base.arguments import check_choice
 from efs_fast.base.devices import choose_device
-from efs_fast.base.errors import check_choice
 from efs_fast.video.decoders import DECODERS, Decoders
 from efs_fast.video.job import Job
 from efs_fast.video.picture import Pixels
@@ -46,11 +46,12 @@ def sample_frames(
     plan = plan_samples(path, read_timeline(path, warnings), rate)
 
     def frames() -> Generator[Frame, None, None]:
-        with closing(decoders.decode(Job(plan, warnings=warnings, device=device), [])) as decoded:
+        job = Job(plan, warnings=warnings, device=device)
+        with closing(decoders.decode(job, [])) as decoded:
             for frame_index, (pixels,) in decoded:
                 pixels = pixels if isinstance(pixels, np.ndarray) else pixels.contiguous().cpu().numpy()
                 yield Frame(plan.timeline.seconds(frame_index), frame_index, pixels)
-        for warning in warnings:
+        for warning in warnings + job.damage.warnings(plan.timeline):
             logger.warning("%s: %s", video, warning)
 
     return frames()

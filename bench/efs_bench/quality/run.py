@@ -12,10 +12,13 @@ from typing import Any
 from efs_bench import machine
 from efs_bench.quality.montage import RATE, Clip, Shot, plan_shots, write_montage
 from efs_bench.quality.scoring import marks
-from efs_fast import VideoIndex
+from efs_bench.signals import Signals, signals_of
 from efs_fast.base.progress import step
 from efs_fast.cli.options import Backend
-from efs_fast.methods.recipe import ANCHORS, METHODS, PARTITIONS, Recipe, pick
+from efs_fast.methods import METHODS
+from efs_fast.methods.efs import ANCHORS, PARTITIONS
+from efs_fast.methods.interface import Candidates, Evidence, run_rounds
+from efs_fast.methods.parameters import resolve_parameters
 from efs_fast.video.scene_cuts import scene_starts
 from efs_kernels import load_kernels
 from efs_kernels.contract import host_array
@@ -30,11 +33,22 @@ Ways = dict[str, dict[str, Any]]
 def measure_quality(
     backend: Backend, clips: list[Clip], folder: Path, seeds: range, seconds: int, ablations: bool, int8: bool
 ) -> dict[str, Any]:
+    """Cut montages, run every method on their questions, and return the report.
+
+    Args:
+        backend: The models and back ends.
+        clips: The clips to cut from.
+        folder: Where the montages and their manifest go.
+        seeds: One for each montage.
+        seconds: The length of a montage.
+        ablations: Whether to run the paper's ablations too.
+        int8: Whether to run INT8 too.
+    """
     ways: Ways = {method: {"method": method} for method in METHODS}
     if ablations:
         ways |= {f"efs, {name} {v}": {name: v} for name, values in _ABLATIONS.items() for v in values}
     for arguments in ways.values():
-        Recipe(**arguments)  # a missing library must not show minutes later
+        resolve_parameters(**arguments)  # a missing library must not show minutes later
     selectors = [backend.selector(quiet=True, cache=False)]
     runs = [("efs", selectors[0], 1.0, ways)]
     runs += [(name := f"efs, {fps} fps", selectors[0], fps, {name: {}}) for fps in _LOWER_FPS]
@@ -53,7 +67,7 @@ def measure_quality(
             for name, selector, fps, its_ways in runs:
                 index = selector.index(path, fps)
                 indexing[name] += index.timings["total"]
-                for way, k, marked in _marked(index, shots, its_ways, seed):
+                for way, k, marked in _marked(signals_of(selector, path, fps), fps, shots, its_ways, seed):
                     for measure, value in marked.items():
                         found[measure, way, k].append(value)
                 advance(1)
@@ -75,24 +89,25 @@ def measure_quality(
 
 
 def _marked(
-    index: VideoIndex, shots: list[Shot], ways: Ways, seed: int
+    signals: Signals, fps: float, shots: list[Shot], ways: Ways, seed: int
 ) -> Iterator[tuple[str, int, dict[str, float]]]:
-    """As `VideoIndex.select` does it, but scoring each question once."""
-    signals, pipeline, kernels = index.signals, index._pipeline, load_kernels("numba")
-    features = host_array(signals.features)
-    detect = partial(scene_starts, index._file, signals.timeline, signals.frames)
+    """Yield the marks of each way at each k, scoring each question only once."""
+    features, reader = host_array(signals.features), signals.reader
+    scenes = partial(scene_starts, reader.source, reader.timeline, signals.frames)
+    candidates = Candidates(len(features), load_kernels("numba"), scenes)
     for n, needle in enumerate(shot.clip for shot in shots if shot.is_needle):
         assert needle is not None
-        scores = pipeline.scores(signals, needle.question).cpu()
+        scores = signals.scores(needle.question).cpu()
+        evidence = Evidence(features, scores, signals.models.relevance.display_scores(scores))
         for name, way in ways.items():
+            method = resolve_parameters(**way, seed=1000 * seed + n).make_method()
             for k in KS:
-                recipe = Recipe(k, **way, seed=1000 * seed + n)
-                picks = pick(recipe, kernels, features, scores, pipeline.relevance.shown(scores), detect)
-                yield name, k, marks(shots, needle, signals.frames, features, picks, index.fps)
+                picks = run_rounds(method.select(candidates, k), evidence.answer)
+                yield name, k, marks(shots, needle, signals.frames, features, picks, fps)
 
 
 def _questions(montages: dict[Path, list[Shot]]) -> list[dict[str, Any]]:
-    """A manifest for `efs batch` and `efs eval`, with each needle's place."""
+    """Return a manifest for `efs batch` and `efs eval`, with each needle's place."""
     lines = []
     for path, shots in montages.items():
         start = 0

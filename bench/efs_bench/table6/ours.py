@@ -9,37 +9,42 @@ import numpy as np
 
 from efs_bench.questions import QUESTIONS
 from efs_fast import Selector
-from efs_fast.base import digests
-from efs_fast.store.index_store import IndexStore
+from efs_fast.base.digests import forget_digests
+from efs_fast.store.disk import Disk
 
 
 class Ours:
-    """`options` must name a cache folder of its own, which is emptied of indexes."""
+    """efs-fast as a contender that picks `k` frames.
+
+    `options` are those of `Selector`. They must name a cache folder of its own, as its indexes are removed.
+    """
 
     def __init__(self, options: dict[str, Any], k: int) -> None:
         self._selector, self._root, self._k = Selector(**options), options["cache_dir"], k
         self._selector.warm_up()
 
     def first_question(self, video: Path, keep_decoders: bool = False) -> dict[str, Any]:
-        """`keep_decoders` times it as if after another video from the same encoder."""
+        """Time a first question. `keep_decoders` times it as if after another video from the same encoder."""
+        pipeline, saver = self._selector.pipeline, self._selector.pipeline.indexer.saver
+        assert saver is not None
         if not keep_decoders:
-            self._selector._pipeline.decoders.release()
-        self._selector._indexes.close()
-        IndexStore(self._root).prune(0)
-        digests.forget_digests(self._root, keep=0)
-        digests._recent.clear()
+            pipeline.decoders.release()
+        saver.wait()
+        pipeline.videos.drop()
+        Disk(self._root, limit_bytes=0).prune()
+        forget_digests(self._root)
 
-        written, began = self._selector._indexes.writing.seconds, perf_counter()
+        written, began = saver.busy.seconds, perf_counter()
         self._selection = selection = self._selector.select(video, QUESTIONS[0], self._k)
         answered = perf_counter()
         self._selector.index(video).wait_until_saved()
         saved = perf_counter()
         selection.images()
         fetched = perf_counter()
-        self._selector._recent_frames.clear()
+        pipeline.recent_frames.remove()
         return selection.timings | {
             "total": answered - began,
-            "writing_index": self._selector._indexes.writing.seconds - written,
+            "writing_index": saver.busy.seconds - written,
             "fetching_images": fetched - saved,
             "cached": selection.cached,
             "candidates": selection.candidates,
@@ -49,6 +54,7 @@ class Ours:
         }
 
     def further_questions(self, count: int) -> dict[str, float]:
+        """Time `count` further questions about the last video."""
         seconds = []
         for n in range(1, count + 1):
             began = perf_counter()
@@ -58,5 +64,6 @@ class Ours:
         return {"further_median": median, "further_p99": p99}
 
     def images(self) -> np.ndarray:
+        """Return the frames that were picked for the last first question."""
         images = self._selection.images()
         return np.stack([np.asarray(image.resize(images[0].size)) for image in images])

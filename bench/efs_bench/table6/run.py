@@ -41,20 +41,20 @@ class Setting:
 
 def measure(setting: Setting, scratch: Path) -> dict[str, Any]:
     backend = _with_random_weights(setting.backend, scratch) if setting.random_weights else setting.backend
-    pipeline = backend.selector(quiet=False)._pipeline  # finds the models, and loads none
-    config = pipeline.config
+    selector = backend.selector(quiet=False)  # finds the models, and loads none
+    config, models = selector.config, selector.pipeline.require_models()
     backend = replace(backend, preset="auto", device=config.device, structure_model=config.structure_model)
     backend = replace(backend, relevance_model=config.relevance_model)
     for flags in setting.contenders.values():
         replace(backend, **flags).selector(quiet=True)  # one that cannot run must not fail minutes later
-    warm_up, videos = _videos(setting, scratch, _WARM_UP_SECONDS[pipeline.device.type])
+    warm_up, videos = _videos(setting, scratch, _WARM_UP_SECONDS[models.device.type])
 
     def free_gpu_bytes() -> int:
         return 0 if config.device == "cpu" else torch.cuda.mem_get_info(config.device)[0]
 
     with ExitStack() as stack:
         _say("Loading the baseline")
-        folders = pipeline.structure.checkpoint.folder, pipeline.relevance.checkpoint.folder
+        folders = models.structure.checkpoint.folder, models.relevance.checkpoint.folder
         arguments = f"{_HERE}.baseline:Baseline", *folders, config.device, setting.k
         baseline = stack.enter_context(Worker("baseline", free_gpu_bytes, *arguments))
         flops = baseline.call("flops_per_frame")

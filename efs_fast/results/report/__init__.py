@@ -1,20 +1,25 @@
 """`--report`: one page that shows why the frames were picked. It loads nothing and runs no script."""
 
 import os
-from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import Any
 
+from efs_fast.base.clock import clock
 from efs_fast.base.errors import ArgumentError, EfsError, require
-
-if TYPE_CHECKING:
-    from efs_fast.results.selection import Selection
+from efs_fast.results.considered import Considered
+from efs_fast.results.report import figures
 
 _START = b'<!doctype html>\n<meta charset="utf-8"><meta name="generator" content="efs-fast">'
 
 
 def check_report(path: Path) -> None:
+    """Refuse early what `write_report` would refuse.
+
+    Raises:
+        ArgumentError: If `path` is a file other than an earlier report, or its folder cannot be written.
+        BackendError: If the `report` extra is not installed.
+    """
     require("report", "a report", "jinja2", "sklearn")
     try:
         if os.path.lexists(path) and not (path.is_file() and _is_report(path)):
@@ -29,20 +34,25 @@ def _is_report(path: Path) -> bool:
         return file.read(len(_START)) == _START
 
 
-def write_report(selection: "Selection", path: Path, answer: str | None) -> None:
+def write_report(selection: dict[str, Any], considered: Considered, path: Path, answer: str | None) -> None:
+    """Write the page for one selection. It appears whole or not at all.
+
+    Args:
+        selection: The selection as `Selection.to_dict` gives it.
+        considered: The candidates behind it.
+        path: Where to write.
+        answer: An answering model's reply to show, if any.
+    """
     check_report(path)
     from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    from efs_fast.base.clock import clock
-    from efs_fast.results.report import figures
 
     environment = Environment(loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined)
     environment.filters["clock"] = lambda seconds: clock(seconds)[:-1]
     page = environment.get_template("page.html").render(
         selection=selection,
-        settings=selection.to_dict()["parameters"] | asdict(selection.config),
+        settings=selection["parameters"] | selection["config"],
         answer=answer,
-        **figures.draw(selection),
+        **figures.draw(selection, considered),
     )
     try:
         with TemporaryDirectory(prefix=".efs-", dir=path.parent) as aside:

@@ -1,39 +1,43 @@
 """The numbers behind the report's drawings, in the drawings' own coordinates."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from efs_fast.base.clock import clock
-from efs_fast.results.images import jpegs
-from efs_fast.results.selection import Selection
+from efs_fast.methods.uniform import evenly_spaced
+from efs_fast.results.considered import Considered
+from efs_fast.results.images import base64_jpeg, shrunk_images
 from efs_kernels.contract import Floats, host_array
 from efs_kernels.reference import curve
 
 WIDTH, _CHART_HEIGHT, _MAP_SIDE = 1000, 110, 340
-_COLUMNS = 500  # more candidates than this share one, and show as its range
+_COLUMNS = 500  # past this many candidates, several share a column, which shows their range
 _MOST_MAPPED = 1500
 _THUMBNAIL_SIDE = 320
 _TICK_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 18_000, 36_000)
 
 
-def draw(selection: Selection) -> dict[str, Any]:
-    candidates = selection._candidates
-    seconds = np.array([candidates.timeline.seconds(frame) for frame in candidates.frames])
-    duration = candidates.timeline.duration_seconds
-    scale, picked = WIDTH / duration, [frame.candidate for frame in selection.frames]
-    even = candidates.uniform(len(picked))
+def draw(selection: dict[str, Any], considered: Considered) -> dict[str, Any]:
+    """Return the template's values for the charts, the t-SNE and the thumbnails of one selection."""
+    timeline = considered.reader.timeline
+    seconds = np.array([timeline.seconds(frame) for frame in considered.frames])
+    duration = timeline.duration_seconds
+    scale, picked = WIDTH / duration, [frame["candidate"] for frame in selection["frames"]]
+    uniform = [
+        {"seconds": float(seconds[candidate]), "frame_index": int(considered.frames[candidate])}
+        for candidate in evenly_spaced(len(seconds), len(picked))
+    ]
     charts, points = [], []
-    if candidates.features is not None:
-        features = host_array(candidates.features).astype(np.float64)
-        similarity = curve(features, selection.parameters.window)
+    if considered.features is not None:
+        features = host_array(considered.features).astype(np.float64)
+        similarity = curve(features, selection["parameters"]["window"])
         charts = [
-            _chart("Relevance to the question", seconds * scale, host_array(candidates.relevance), picked),
+            _chart("Relevance to the question", seconds * scale, considered.relevance, picked),
             _chart("Similarity to the neighbouring frames", seconds * scale, similarity, picked),
         ]
-        events = np.searchsorted([event.start_seconds for event in selection.events], seconds, "right") - 1
-        points = _map(features, events, seconds, picked)
+        event_starts = [event["start_seconds"] for event in selection["events"]]
+        points = _map(features, np.searchsorted(event_starts, seconds, "right") - 1, seconds, picked)
     step = next((step for step in _TICK_SECONDS if duration / step <= 10), duration / 10)
     return {
         "scale": scale,
@@ -41,9 +45,16 @@ def draw(selection: Selection) -> dict[str, Any]:
         "ticks": [(round(t * scale, 1), clock(t)[:-3]) for t in np.arange(0, duration, step).tolist()],
         "charts": charts,
         "points": points,
-        "picked": list(zip(selection.frames, jpegs(selection, _THUMBNAIL_SIDE), strict=True)),
-        "uniform": list(zip(even, jpegs(replace(selection, frames=even), _THUMBNAIL_SIDE), strict=True)),
+        "picked": _with_thumbnails(selection["frames"], considered),
+        "uniform": _with_thumbnails(uniform, considered),
     }
+
+
+def _with_thumbnails(
+    frames: list[dict[str, Any]], considered: Considered
+) -> list[tuple[dict[str, Any], str]]:
+    images = shrunk_images(considered.reader, [frame["frame_index"] for frame in frames], _THUMBNAIL_SIDE)
+    return list(zip(frames, map(base64_jpeg, images), strict=True))
 
 
 def _chart(title: str, x: Floats, values: Floats, picked: list[int]) -> dict[str, Any]:
@@ -68,7 +79,7 @@ def _path(x: Floats, y: Floats) -> str:
 
 
 def _map(features: Floats, events: np.ndarray, seconds: Floats, picked: list[int]) -> list[dict[str, Any]]:
-    """A t-SNE of evenly spaced candidates and the picks, with the picks last so that they are on top."""
+    """Return a t-SNE of evenly spaced candidates and the picks. The picks come last, to be drawn on top."""
     from sklearn.manifold import TSNE
 
     rest = np.setdiff1d(np.linspace(0, len(features) - 1, _MOST_MAPPED).astype(int), picked)

@@ -10,7 +10,7 @@ from torch.nn.functional import avg_pool2d
 from efs_fast.base.errors import BackendError
 from efs_fast.base.threads import Prefetch
 from efs_fast.video import cpu_decoder
-from efs_fast.video.job import Decoded, Job
+from efs_fast.video.job import Damage, Decoded, Job
 
 # In levels of 255. The first catches wrong colour or rounding, the second a small thing that moved.
 MAX_MEAN_ERROR = 0.5
@@ -20,7 +20,7 @@ MAX_PATCH_ERROR = 8.0
 def checked(job: Job, decoded: Decoded, frames: Iterable[int]) -> Decoded:
     """Passes `decoded` on, but nothing of it until all of `frames` have matched."""
     frames = sorted(set(frames))
-    reference = replace(job, plan=replace(job.plan, frames=frames), warnings=[], damaged=[])
+    reference = replace(job, plan=replace(job.plan, frames=frames), warnings=[], damage=Damage())
     held = []
     with closing(decoded):
         with Prefetch(cpu_decoder.decode(reference), len(frames)) as expected:

@@ -1,4 +1,4 @@
-"""From a decoder's frames to each model's batches."""
+"""Groups a decoder's frames into batches for the models."""
 
 from collections.abc import Generator
 from contextlib import closing
@@ -11,22 +11,28 @@ from torch import Tensor
 from efs_fast.models.pixels import PixelSpec
 from efs_fast.video.job import Decoded, Pictures
 
-_MOST_REPEATS = 32  # a batch's results are spread out to all its frames at once
+_MOST_REPEATS = 32  # bounds memory, as a batch's rows are copied out to all its frames at once
 
 
 class Batch(NamedTuple):
+    """Pictures for one call of each model.
+
+    Attributes:
+        frames: For each picture, the frames that it stands for. Identical neighbours share a picture.
+        pictures: One B x H x W x 3 tensor for each model.
+    """
+
     frames: list[list[int]]
-    """For each row, the frames that it stands for: more than one where they are identical."""
     pictures: list[Tensor]
-    """One B x H x W x 3 tensor for each model."""
 
 
 def resized(specs: list[PixelSpec], frames: Any) -> Pictures:
-    """A `Job.finish`: the frames as each model takes them."""
+    """Return a batch of frames once for each of `specs`, resized as it says."""
     return [spec.resize(torch.as_tensor(frames)) for spec in specs]
 
 
 def batches(decoded: Decoded, size: int, device: torch.device) -> Generator[Batch, None, None]:
+    """Yield batches of at most `size` pictures, in memory from which `device` takes them quickly."""
     if device.type == "cuda":
         torch.cuda.set_device(device)  # or pinning in this thread opens a context on GPU 0
     frames: list[list[int]] = []
@@ -46,7 +52,7 @@ def batches(decoded: Decoded, size: int, device: torch.device) -> Generator[Batc
 
 
 def _identical(a: Tensor, b: Tensor) -> bool:
-    # To look at a picture on the GPU would be to wait for the models.
+    # Comparing pictures on a GPU would make this thread wait for the models.
     return not (a.is_cuda or b.is_cuda) and np.array_equal(a.numpy(), b.numpy())
 
 

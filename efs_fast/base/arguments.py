@@ -1,0 +1,87 @@
+"""Rules for users' arguments.
+
+Each rule accepts NumPy scalars and returns a plain Python value, which JSON can hold. None of them takes
+True or False for a number.
+"""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+from efs_fast.base.errors import ArgumentError
+
+
+@dataclass(frozen=True)
+class WholeNumber:
+    """An integer from `least` to `most`, which must be odd if `odd` is set."""
+
+    kind: ClassVar[type] = int
+    least: int
+    most: float = math.inf
+    odd: bool = False
+
+    def check(self, name: str, value: Any) -> int:
+        """Return `value` as an int, or raise an `ArgumentError` that calls it `name`."""
+        if _is_between(value, Integral, self.least, self.most) and (value % 2 or not self.odd):
+            return int(value)
+        number = "an odd number" if self.odd else "a whole number"
+        raise _refusal(name, f"{number}, {_range(self.least, self.most)}", value)
+
+
+@dataclass(frozen=True)
+class Number:
+    """A number from `least` to `most`, which must be finite unless `finite` is cleared."""
+
+    kind: ClassVar[type] = float
+    least: float
+    most: float = math.inf
+    finite: bool = True
+
+    def check(self, name: str, value: Any) -> float:
+        """Return `value` as a float, or raise an `ArgumentError` that calls it `name`."""
+        if _is_between(value, Real, self.least, self.most) and (value < math.inf or not self.finite):
+            return float(value)
+        number = "a finite number" if self.finite else "a number"
+        raise _refusal(name, f"{number}, {_range(self.least, self.most)}", value)
+
+
+@dataclass(frozen=True)
+class OneOf:
+    """One of some names."""
+
+    kind: ClassVar[type] = str
+    choices: Collection[str]
+
+    def check(self, name: str, value: Any) -> str:
+        """Return `value` as a str, or raise an `ArgumentError` that calls it `name`."""
+        if isinstance(value, str) and value in self.choices:
+            return str(value)
+        raise _refusal(name, f"one of {', '.join(self.choices)}", value)
+
+
+Rule = WholeNumber | Number | OneOf
+
+
+def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    """Raise `ArgumentError` unless the flag `name` has the value `auto` or one of `choices`."""
+    OneOf(("auto", *choices)).check(name, value)
+
+
+def gigabytes_to_bytes(name: str, gigabytes: float) -> float:
+    """Convert the size that the argument `name` gives. Raise `ArgumentError` if it is not a size."""
+    return Number(0, finite=False).check(name, gigabytes) * 1e9
+
+
+def _is_between(value: Any, kind: type, least: float, most: float) -> bool:
+    is_number = isinstance(value, kind) and not isinstance(value, bool)
+    return is_number and bool(least <= value <= most)
+
+
+def _range(least: float, most: float) -> str:
+    return f"at least {least}" if most == math.inf else f"from {least} to {most}"
+
+
+def _refusal(name: str, wanted: str, value: Any) -> ArgumentError:
+    return ArgumentError(f"{name} must be {wanted}; got {value!r}")

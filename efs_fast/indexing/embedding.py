@@ -1,0 +1,178 @@
+"""Computes missing rows: decodes their frames once, and runs each model on those that it lacks.
+
+    decoder threads -> batching thread -> the caller's thread (the models)
+
+Each arrow is a bounded queue, so only the rows themselves grow with the video.
+"""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial, reduce
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from efs_fast.base.errors import VideoError
+from efs_fast.base.threads import Prefetch
+from efs_fast.base.timing import Timings
+from efs_fast.indexing import health, placement
+from efs_fast.indexing.placement import Array, Block
+from efs_fast.indexing.right_of_way import RightOfWay
+from efs_fast.indexing.rows import Rows
+from efs_fast.indexing.video_rows import VideoRows
+from efs_fast.store.column import Provenance
+from efs_fast.video.decoders import Decoders
+from efs_fast.video.job import Damage, Job
+from efs_fast.video.packets import Ints
+from efs_fast.video.plan import Plan
+from efs_fast.video.source import VideoSource
+
+if TYPE_CHECKING:
+    from efs_fast.models.batching import Batch
+    from efs_fast.models.pair import ModelPair
+
+
+class _GrowingBlock:
+    """Appends rows for up to `capacity` frames to one block of `rows`, where others see them at once."""
+
+    def __init__(self, rows: Rows, capacity: int) -> None:
+        self._rows, self._frames = rows, np.empty(capacity, np.int64)
+        self._block: Block | None = None
+
+    def append(self, frames: Ints, values: Array, made_by: Provenance) -> None:
+        block = self._block or Block(
+            self._frames[:0], placement.allocate(len(self._frames), values, self._rows.device), made_by
+        )
+        start, stop = len(block.frames), len(block.frames) + len(frames)
+        placement.copy_rows(block.values, slice(start, stop), values)
+        self._frames[start:stop], block.made_by = frames, made_by
+        block.frames = self._frames[:stop]  # last, as this makes the rows visible to other threads
+        if self._block is None:
+            self._block = block
+            self._rows.add(block)
+
+    def finish(self) -> None:
+        if self._block is not None:
+            placement.allow_spilling(self._block)
+
+
+class Embedding:
+    """One pass over a video, which adds rows to `video` batch by batch.
+
+    Args:
+        source: The video file.
+        video: Where the rows go.
+        missing: For each model that has work to do, the ascending frames that it lacks.
+        models: The models.
+        decoders: The decoders to try.
+        right_of_way: Lets questions go ahead of each model call.
+        timings: Gains the time of each stage.
+
+    Attributes:
+        frames: All the frames to decode.
+        done: How many of them have been dealt with.
+        warnings: Why one decoder handed over to the next.
+    """
+
+    def __init__(
+        self,
+        source: VideoSource,
+        video: VideoRows,
+        missing: Mapping[str, Ints],
+        models: "ModelPair",
+        decoders: Decoders,
+        right_of_way: RightOfWay,
+        timings: Timings,
+    ) -> None:
+        self._source, self._video, self._missing = source, video, missing
+        self._models, self._decoders, self._right_of_way = models, decoders, right_of_way
+        self._timings = timings
+        self.frames: Ints = reduce(np.union1d, missing.values())
+        self.done, self.warnings = 0, list[str]()
+        self._used_decoders: list[str] = []
+        self._blocks = {role: _GrowingBlock(video.by_role[role], len(missing[role])) for role in missing}
+        self._health = _GrowingBlock(video.health, len(self.frames))
+        self._worst_health = np.zeros(health.ROW_WIDTH, np.int64)
+
+    def run(self, after_batch: Callable[[], None]) -> None:
+        """Compute the rows. If this raises, the rows of the finished batches stay.
+
+        Args:
+            after_batch: Is called when `done` has grown. It may raise to stop the work.
+
+        Raises:
+            VideoError: If the video cannot be read, has changed, or needs more memory than there is.
+        """
+        try:
+            with self._models.working():
+                self._source.read_unchanged(partial(self._embed_the_rest, after_batch))
+        finally:
+            for block in self._blocks.values():
+                block.finish()
+
+    def _embed_the_rest(self, after_batch: Callable[[], None], is_untouched: Callable[[], bool]) -> None:
+        plan = Plan(self._source.path, self._video.timeline, self.frames[self.done :].tolist())
+        resize, device = self._models.resizer(self._missing), str(self._models.device)
+        job = Job(plan, resize, self._timings.video_reading, self.warnings, device)
+        batches = self._models.batches(self._decoders.decode(job, self._used_decoders))
+        with Prefetch(batches, 2, name="batcher") as queue:
+            for batch in queue:
+                embedded = self._embed(batch)
+                decoded = np.concatenate(batch.frames)
+                covered = self.frames[self.done : self.frames.searchsorted(decoded[-1], "right")]
+                damage = replace(job.damage, lost=np.setdiff1d(covered, decoded).tolist())
+                health_rows = health.health_rows(covered, damage)
+                if not is_untouched():
+                    return
+                self._keep(embedded, covered, health_rows)
+                after_batch()
+        if len(rest := self.frames[self.done :]) and is_untouched():
+            damage = Damage(lost=rest.tolist(), spans=job.damage.spans)
+            self._keep({}, rest, health.health_rows(rest, damage))
+            after_batch()
+
+    def _embed(self, batch: "Batch") -> dict[str, tuple[Ints, Array]]:
+        """Return the frames of the batch that each model lacks, and their rows."""
+        frames = np.concatenate(batch.frames)
+        picture_of_frame = np.repeat(np.arange(len(batch.frames)), [len(same) for same in batch.frames])
+        stopwatches = {"structure": self._timings.vision_signal, "relevance": self._timings.semantic_signal}
+        embedded = {}
+        for (role, missing), pictures in zip(self._missing.items(), batch.pictures, strict=True):
+            is_missing = missing.searchsorted(frames, "right") > missing.searchsorted(frames)
+            if not is_missing.any():
+                continue
+            needed, row_of_frame = np.unique(picture_of_frame[is_missing], return_inverse=True)
+            self._right_of_way.give_way()
+            with stopwatches[role]:
+                rows = self._models.embed(
+                    role, pictures if len(needed) == len(pictures) else pictures[needed]
+                )
+                embedded[role] = (
+                    frames[is_missing],
+                    rows if len(rows) == len(row_of_frame) else rows[row_of_frame],
+                )
+        return embedded
+
+    def _keep(self, embedded: dict[str, tuple[Ints, Array]], covered: Ints, health_rows: Ints) -> None:
+        self._check_memory(embedded)
+        self._worst_health = np.maximum(self._worst_health, health_rows.max(axis=0))
+        self._health.append(covered, health_rows, health.health_provenance(self._worst_health))
+        for role, (frames, rows) in embedded.items():
+            self._blocks[role].append(frames, rows, self._provenance(role))
+        self.done += len(covered)
+
+    def _check_memory(self, embedded: dict[str, tuple[Ints, Array]]) -> None:
+        """Refuse now what cannot fit. Memory is handed out as it is written, so a kill would come late."""
+        needed_bytes = sum(len(self._missing[role]) * rows[0].nbytes for role, (_, rows) in embedded.items())
+        if needed_bytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+            raise VideoError(
+                f"the index of {self._source.path} would take {needed_bytes / 1e9:.0f} GB, more than this"
+                " machine's memory; lower fps or take the lite preset"
+            )
+
+    def _provenance(self, role: str) -> Provenance:
+        loaded, decoders = self._models.by_role[role].vision.load(), tuple(self._used_decoders)
+        software = [self._decoders.identities[name] for name in decoders]
+        software.append(self._models.runtime.identities[loaded.engine])
+        return Provenance(loaded.precision, decoders, (loaded.engine,), tuple(software))

@@ -1,0 +1,188 @@
+"""Gets a video's rows from wherever they are: memory, the store, an older index, or the models."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from threading import Lock
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from efs_fast.base.errors import VideoError, reraise
+from efs_fast.base.limits import check_limit
+from efs_fast.base.progress import OnProgress, step
+from efs_fast.base.timing import Timings
+from efs_fast.base.trace import span
+from efs_fast.indexing.embedding import Embedding
+from efs_fast.indexing.health import add_health
+from efs_fast.indexing.migration import Migration
+from efs_fast.indexing.right_of_way import RightOfWay
+from efs_fast.indexing.saver import Saver
+from efs_fast.indexing.video_rows import VideoRows, Wanted
+from efs_fast.indexing.videos import Videos
+from efs_fast.store.format2 import format2_indexes
+from efs_fast.store.timeline_file import TimelineFile
+from efs_fast.video.decoders import Decoders
+from efs_fast.video.fetch import FrameReader
+
+if TYPE_CHECKING:
+    from efs_fast.models.pair import ModelPair
+
+_SAVE_INTERVAL_SECONDS = 15.0
+
+
+@dataclass
+class Call:
+    """One call of a user's, as indexing sees it.
+
+    Attributes:
+        video: The video's rows.
+        reader: Its file.
+        note: Describes the video and the settings for `efs cache list`.
+        timings: Gains the time of each stage.
+        on_progress: Is called with the frames done and their total, around each batch.
+        cached: Is cleared when the call has to compute something.
+        warnings: Gains why one decoder handed over to the next.
+    """
+
+    video: VideoRows
+    reader: FrameReader
+    note: dict[str, Any]
+    timings: Timings
+    on_progress: OnProgress | None = None
+    cached: bool = True
+    warnings: list[str] = field(default_factory=list)
+
+
+class Indexer:
+    """Fills videos' rows. Threads may share it.
+
+    Args:
+        videos: The videos in memory, and the store.
+        models: The models, or None if only health rows will be wanted.
+        decoders: The decoders that feed the models.
+        progress: Whether to show progress on standard error.
+
+    Attributes:
+        right_of_way: A question that holds this goes ahead of indexing.
+        saver: Writes rows to disk, if there is a disk cache.
+    """
+
+    def __init__(
+        self, videos: Videos, models: "ModelPair | None", decoders: Decoders, progress: bool
+    ) -> None:
+        self._videos, self._models, self._decoders = videos, models, decoders
+        self._step = partial(step, progress)
+        self.right_of_way, self.saver = RightOfWay(), Saver(videos.disk) if videos.disk else None
+        self._embedding = Lock()
+
+    def find(self, call: Call, wanted: Wanted) -> bool:
+        """Bring `wanted` into memory if it has all been computed before. Return whether it has."""
+        if not call.video.has(wanted):
+            with self._reading(call):
+                if not call.video.can_load(wanted):
+                    self._migrate(call, wanted)
+                # Not a part: the rest is probably being computed, and would then be in memory twice.
+                if call.video.can_load(wanted):
+                    call.video.load(wanted)
+        return call.video.has(wanted)
+
+    def fill(self, call: Call, wanted: Wanted) -> None:
+        """Bring `wanted` into memory, computing only the rows that exist nowhere. Resuming is calling again.
+
+        Raises:
+            VideoError: If the video cannot be read, has changed, or exceeds a limit.
+            ModelError: If a model cannot be loaded, or gives NaN.
+            BackendError: If a decoder, an engine or the device fails.
+        """
+        if self.find(call, wanted):
+            return
+        video = call.video
+        if video.missing_rows(wanted):
+            # One video already fills the machine, and whoever waits for the same one then finds it done.
+            with self._embedding:
+                with self._reading(call):
+                    video.load(wanted)
+                if video.missing_rows(wanted):
+                    self._embed(call, wanted)
+        if len(unchecked := video.health.missing(wanted.frames)):
+            call.cached = False
+            with call.timings.video_reading:
+                add_health(video.health, unchecked, call.reader.find_damage(unchecked.tolist()))
+            self._keep(call)
+
+    def wait_until_saved(self) -> None:
+        """Wait for the writing that goes on in the background."""
+        if self.saver:
+            self.saver.wait()
+
+    @contextmanager
+    def _reading(self, call: Call) -> Iterator[None]:
+        """Read one video's rows from disk. Other videos do not wait for it."""
+        video, disk = call.video, self._videos.disk
+        with video.loading, span("reading the index"), reraise(OSError, VideoError):
+            yield
+        self._videos.keep(video)
+        if disk and video.health.size_bytes and not TimelineFile(disk, video.digest).path.exists():
+            self._keep(call)
+
+    def _migrate(self, call: Call, wanted: Wanted) -> None:
+        video, disk = call.video, self._videos.disk
+        if not (disk and self.saver and self._models and wanted.by_role):
+            return
+        migration = Migration(video, call.reader, self._models, self._decoders)
+        for old in format2_indexes(disk, video.digest):
+            if old.folder not in video.tried_migrations:
+                with call.timings.start_up:
+                    replaced = migration.adopt(old)
+                video.tried_migrations.add(old.folder)
+                if video.health.size_bytes:
+                    self.saver.save(video, call.note, replaced)
+
+    def _embed(self, call: Call, wanted: Wanted) -> None:
+        assert self._models is not None
+        source, total = call.reader.source, len(wanted.frames)
+        check_limit(
+            "EFS_MAX_CANDIDATES", total, f"{source.path} has {total:,} candidates at this fps", VideoError
+        )
+        call.cached, missing = False, call.video.missing_rows(wanted)
+        with call.timings.start_up:
+            for role in missing:
+                self._models.load_vision(role)
+        embedding = Embedding(
+            source, call.video, missing, self._models, self._decoders, self.right_of_way, call.timings
+        )
+        with self._step("Indexing", total) as advance:
+            try:
+                report = self._reporter(call, embedding, total, advance)
+                report()
+                embedding.run(after_batch=report)
+            finally:
+                call.warnings += embedding.warnings
+                if embedding.done:
+                    self._keep(call)
+
+    def _reporter(
+        self, call: Call, embedding: Embedding, total: int, advance: Callable[[int], None]
+    ) -> Callable[[], None]:
+        """Return a function that reports how far `embedding` has come, and now and then saves its rows."""
+        reported, saved_at = 0, monotonic()
+
+        def report() -> None:
+            nonlocal reported, saved_at
+            done = total - len(embedding.frames) + embedding.done
+            advance(done - reported)
+            reported = done
+            if embedding.done and monotonic() - saved_at >= _SAVE_INTERVAL_SECONDS:
+                self._keep(call)
+                saved_at = monotonic()
+            if call.on_progress:
+                call.on_progress(done, total)
+
+        return report
+
+    def _keep(self, call: Call) -> None:
+        """Count the video's new rows against the memory limit, and start saving them."""
+        self._videos.keep(call.video)
+        if self.saver:
+            self.saver.save(call.video, call.note)

@@ -1,0 +1,152 @@
+"""One column in memory."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from threading import Lock
+
+import numpy as np
+
+from efs_fast.indexing import placement
+from efs_fast.indexing.placement import Array, Block
+from efs_fast.store.column import Column, Provenance
+from efs_fast.video.packets import Ints
+
+_CHUNK_BYTES = 1 << 25  # reading or writing a file holds a few copies of it in memory
+
+
+class Rows:
+    """One kind of row for one video, by frame index. Threads may share it.
+
+    Each load or computation adds a block, and no block is ever merged with another. So adding rows copies
+    none, and the usual case of one block for all candidates is used as it lies.
+
+    Args:
+        column: The same rows on disk, or None if there is no disk cache.
+        device: Where rows should lie if they fit: `cpu` or `cuda:N`.
+    """
+
+    def __init__(self, column: Column | None, device: str) -> None:
+        self.column, self.device = column, device
+        self._blocks: list[Block] = []
+        self._adding = Lock()
+
+    @property
+    def size_bytes(self) -> int:
+        """The memory that the rows take."""
+        return sum(block.values.nbytes + block.frames.nbytes for block in self._blocks)
+
+    def add(self, block: Block) -> None:
+        """Add rows. They replace any earlier ones for the same frames."""
+        with self._adding:
+            self._blocks = [block, *self._blocks]
+
+    def missing(self, frames: Ints) -> Ints:
+        """Return those of `frames` that have no row in memory."""
+        for block in self._blocks:
+            frames = frames[~_find(block.frames, frames)[0]]
+        return frames
+
+    def missing_everywhere(self, frames: Ints) -> Ints:
+        """Return those of `frames` that have no row in memory or on disk."""
+        return self.column.missing(self.missing(frames)) if self.column else self.missing(frames)
+
+    def take(self, frames: Ints) -> Array:
+        """Return the rows of the ascending `frames`, all of which must be in memory. Do not change them."""
+        parts = list(self._locate(frames))
+        first, _, places = parts[0]
+        if len(parts) == 1:
+            return _at(first.values, places)
+        # The rows stay on the host if any do, because those were too large for the GPU.
+        devices = {placement.device_of(block.values) for block, _, _ in parts}
+        taken = placement.allocate(len(frames), first.values, "cpu" if "cpu" in devices else self.device)
+        for block, positions, places in parts:
+            placement.copy_rows(taken, positions, _at(block.values, places))
+        return taken
+
+    def batches(self, frames: Ints, size: int) -> Iterator[Array]:
+        """Yield what `take` returns, `size` rows at a time."""
+        return (self.take(frames[start : start + size]) for start in range(0, len(frames), size))
+
+    def provenance(self, frames: Ints) -> list[Provenance]:
+        """Return how the rows of `frames` were made, oldest first."""
+        return [block.made_by for block, _, _ in self._locate(frames)][::-1]
+
+    def load(self, frames: Ints) -> None:
+        """Read from disk those of the ascending `frames` that are there and not yet in memory."""
+        if self.column is None:
+            return
+        for variant in self.column.variants:
+            if len(missing := self.missing(frames)):
+                self._load_variant(self.column, np.intersect1d(missing, self.column.frames(variant)), variant)
+
+    def save(self) -> bool:
+        """Write the rows that are in memory and not on disk. Return whether there were any.
+
+        Raises:
+            OSError: If the store cannot take them.
+        """
+        if self.column is None:
+            return False
+        wrote = False
+        for block in self._blocks:
+            frames = block.frames  # before the rest: a block that is being filled extends this last
+            unsaved, made_by = self.column.missing(frames), block.made_by
+            rows_per_chunk = max(1, _CHUNK_BYTES // block.values[0].nbytes)
+            for start in range(0, len(unsaved), rows_per_chunk):
+                chunk = unsaved[start : start + rows_per_chunk]
+                rows = placement.to_host_in_background(_at(block.values, frames.searchsorted(chunk)))
+                self.column.append(chunk, rows, made_by)
+                wrote = True
+        return wrote
+
+    def _load_variant(self, column: Column, frames: Ints, variant: str) -> None:
+        values, made_by, is_read = None, Provenance(variant), np.zeros(len(frames), bool)
+        for chunk in column.read(frames, variant):
+            if values is None:
+                values = placement.allocate(len(frames), chunk.rows, self.device)
+            places = frames.searchsorted(chunk.frames)
+            placement.copy_rows(values, _as_slice(places), chunk.rows)
+            made_by, is_read[places] = _combined(made_by, chunk.made_by), True
+        if values is not None:
+            places = np.flatnonzero(is_read)  # all, unless a file was damaged
+            block = Block(frames[places], _at(values, places), made_by)
+            placement.allow_spilling(block)
+            self.add(block)
+
+    def _locate(self, frames: Ints) -> Iterator[tuple[Block, Ints, Ints]]:
+        """Yield each block that has some of `frames`, with their positions in `frames` and in the block."""
+        positions = np.arange(len(frames))
+        for block in self._blocks:
+            is_there, places = _find(block.frames, frames[positions])
+            if is_there.any():
+                yield block, positions[is_there], places[is_there]
+                positions = positions[~is_there]
+        if len(positions):
+            raise KeyError(f"frame {frames[positions[0]]} has no row")
+
+
+def _find(present: Ints, wanted: Ints) -> tuple[np.ndarray, Ints]:
+    """Return which of `wanted` are among the ascending, non-empty `present`, and where."""
+    places = present.searchsorted(wanted).clip(max=len(present) - 1)
+    return present[places] == wanted, places
+
+
+def _as_slice(places: Ints) -> slice | Ints:
+    """Turn ascending places into a slice if they have no gap."""
+    first, last = int(places[0]), int(places[-1])
+    return slice(first, last + 1) if last - first + 1 == len(places) else places
+
+
+def _at(values: Array, places: Ints) -> Array:
+    """Return the rows at the ascending `places`, without a copy if they have no gap."""
+    index = _as_slice(places)
+    if isinstance(index, slice) or not isinstance(values, np.ndarray):
+        return values[index]
+    return values.take(places, axis=0, out=placement.allocate(len(places), values, "cpu"), mode="clip")
+
+
+def _combined(first: Provenance, second: Provenance) -> Provenance:
+    def both(name: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(getattr(first, name) + getattr(second, name)))
+
+    return replace(first, decoders=both("decoders"), engines=both("engines"), software=both("software"))

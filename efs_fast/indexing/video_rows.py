@@ -1,0 +1,147 @@
+"""Everything that is known about one video."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, field
+from fractions import Fraction
+from pathlib import Path
+from threading import Lock
+
+import numpy as np
+
+from efs_fast.base.digests import digest_of
+from efs_fast.base.lru import Lru
+from efs_fast.indexing.health import health_variants, known_damage
+from efs_fast.indexing.rows import Rows
+from efs_fast.store.column import Column
+from efs_fast.store.disk import Disk
+from efs_fast.video.packets import Ints
+from efs_fast.video.plan import plan_samples
+from efs_fast.video.timeline import Timeline
+
+# Raise this when a change to decoding or resizing changes the pixels that the models get. All stored rows
+# are then computed again.
+SIGNAL_VERSION = 3
+
+
+@dataclass(frozen=True)
+class RowKind:
+    """The rows that one model makes.
+
+    Attributes:
+        model_digest: Identifies the model's weights and pixel settings.
+        precisions: The precisions whose rows may be used, best first.
+        device: Where the rows should lie.
+    """
+
+    model_digest: str
+    precisions: tuple[str, ...]
+    device: str
+
+
+@dataclass(frozen=True, eq=False)
+class Wanted:
+    """Rows that a caller needs. All frame indices ascend.
+
+    Attributes:
+        frames: The frames whose health must be known. They include those below.
+        by_role: For some of the models, the frames that need a row. Frames that do not decode get none.
+    """
+
+    frames: Ints
+    by_role: Mapping[str, Ints] = field(default_factory=dict)
+
+
+class VideoRows:
+    """One video's timeline, and the rows of it that are in memory.
+
+    Args:
+        digest: The video's digest.
+        timeline: Its timeline.
+        warnings: The warnings from reading the timeline.
+        kinds: The rows of each model, by its role.
+        disk: The store, or None if there is no disk cache.
+
+    Attributes:
+        health: What decoding found out about each frame.
+        by_role: Each model's rows.
+        loading: Held while rows are read from disk, so that two callers do not each read a copy.
+        tried_migrations: The format 2 indexes that have been looked at.
+    """
+
+    def __init__(
+        self,
+        digest: str,
+        timeline: Timeline,
+        warnings: list[str],
+        kinds: Mapping[str, RowKind],
+        disk: Disk | None,
+    ) -> None:
+        self.digest, self.timeline, self.warnings = digest, timeline, warnings
+        # Rows are found by frame index, so they hold only for as long as the frames are counted alike.
+        frames_key = [SIGNAL_VERSION, digest, _fingerprint(timeline)]
+
+        def rows(name: str, kind: RowKind) -> Rows:
+            key = f"{name}-{digest_of([frames_key, kind.model_digest])[:32]}"
+            return Rows(Column(disk, digest, key, kind.precisions) if disk else None, kind.device)
+
+        self.health = rows("health", RowKind("", tuple(health_variants()), "cpu"))
+        self.by_role = {role: rows(role, kind) for role, kind in kinds.items()}
+        self.loading, self.tried_migrations = Lock(), set[Path]()
+        self._candidates: Lru[Ints] = Lru(4)
+
+    @property
+    def size_bytes(self) -> int:
+        """The memory that the timeline and the rows take."""
+        return self.timeline.size_bytes + sum(r.size_bytes for r in [self.health, *self.by_role.values()])
+
+    def candidates(self, rate: Fraction, path: Path) -> Ints:
+        """Return the frames on screen `rate` times a second, decodable or not. `path` is for messages."""
+        if (frames := self._candidates.get(rate)) is None:
+            frames = np.array(plan_samples(path, self.timeline, rate).frames, np.int64)
+            self._candidates.put(rate, frames)
+        return frames
+
+    def everything(self, frames: Ints) -> Wanted:
+        """Return a request for every model's row of each of `frames`."""
+        return Wanted(frames, dict.fromkeys(self.by_role, frames))
+
+    def without_lost(self, frames: Ints) -> Ints:
+        """Return `frames` without those that are known not to decode."""
+        lost = known_damage(self.health, frames).lost
+        return np.setdiff1d(frames, lost, assume_unique=True) if lost else frames
+
+    def missing_rows(self, wanted: Wanted) -> dict[str, Ints]:
+        """Return the frames that lack a row in memory, for each model that lacks any."""
+        missing = {role: self.by_role[role].missing(frames) for role, frames in wanted.by_role.items()}
+        missing = {role: self.without_lost(frames) for role, frames in missing.items()}
+        return {role: frames for role, frames in missing.items() if len(frames)}
+
+    def has(self, wanted: Wanted) -> bool:
+        """Return whether all of `wanted` is in memory."""
+        return not len(self.health.missing(wanted.frames)) and not self.missing_rows(wanted)
+
+    def can_load(self, wanted: Wanted) -> bool:
+        """Return whether all of `wanted` is in memory or on disk. This reads no model's rows."""
+        self.health.load(wanted.frames)
+        if len(self.health.missing(wanted.frames)):
+            return False
+        missing = self.missing_rows(wanted).items()
+        return not any(len(self.by_role[role].missing_everywhere(frames)) for role, frames in missing)
+
+    def load(self, wanted: Wanted) -> None:
+        """Read from disk whatever it has of `wanted`."""
+        self.health.load(wanted.frames)
+        for role, frames in self.missing_rows(wanted).items():
+            self.by_role[role].load(frames)
+
+    def is_saved(self, wanted: Wanted) -> bool:
+        """Return whether all of `wanted`, which is in memory, is also on disk."""
+        needed = [(self.by_role[role], self.without_lost(frames)) for role, frames in wanted.by_role.items()]
+        needed.append((self.health, wanted.frames))
+        return all(rows.column and not len(rows.column.missing(frames)) for rows, frames in needed)
+
+
+def _fingerprint(timeline: Timeline) -> list[object]:
+    tables = hashlib.sha256(timeline.ticks.tobytes() + timeline.frame_packets.tobytes())
+    return [tables.hexdigest(), str(timeline.time_base), astuple(timeline.geometry)]

@@ -1,0 +1,70 @@
+"""The units of a job, and the keys by which a results file says which are done."""
+
+import hashlib
+import json
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from efs_fast.jobs.manifest import Row
+from efs_fast.methods.parameters import BaseParameters, resolve_parameters
+
+Setting = dict[str, Any]
+"""Keyword arguments of `Selector.select`, always with `fps`. In `efs eval` it may also hold `part_efs`."""
+
+
+@dataclass(frozen=True)
+class Item:
+    """One row of a manifest under one setting, which makes one line of results."""
+
+    key: str
+    row: Row
+    setting: Setting
+
+    @property
+    def head(self) -> dict[str, Any]:
+        """The fields with which the item's line begins."""
+        return {"row": self.row.number, "id": self.row.id, "video": self.row.video}
+
+
+class Keys:
+    """Makes the keys of one job. Rows that are alike get different keys, in the order in which they come."""
+
+    def __init__(self) -> None:
+        self._seen = Counter[str]()
+
+    def next(self, row: Row, *context: object) -> str:
+        """Return a key for `row` and all else that decides its result.
+
+        The row's number is left out, so that rows may be added and reordered.
+        """
+        about = [row.source, row.id, row.question, row.query, row.options, row.answer, *context]
+        text = json.dumps(about, sort_keys=True)
+        self._seen[text] += 1
+        return hashlib.sha256(f"{text}{self._seen[text]}".encode()).hexdigest()[:24]
+
+
+def parameters_of(setting: Setting) -> BaseParameters:
+    """Return a setting's method and parameters, with defaults filled in."""
+    return resolve_parameters(**{name: v for name, v in setting.items() if name not in ("fps", "part_efs")})
+
+
+def make_items(rows: list[Row], settings: list[Setting], models: object, task: object) -> list[Item]:
+    """Return an item for each row under each setting.
+
+    Args:
+        rows: The manifest's rows.
+        settings: The settings. A key covers the method's version and the values of its own parameters,
+            whether they were given or are defaults.
+        models: Identifies the weights. It is left out for a method that uses none.
+        task: Whatever else decides a result, such as the answering model.
+    """
+    contexts = []
+    for setting in settings:
+        parameters = parameters_of(setting)
+        identity = parameters.identity() | {"fps": setting["fps"], "part_efs": setting.get("part_efs", False)}
+        contexts.append((setting, identity, models if parameters.make_method().uses_models else None))
+    keys = Keys()
+    return [
+        Item(keys.next(row, *context, task), row, setting) for row in rows for setting, *context in contexts
+    ]

@@ -1,0 +1,41 @@
+"""The keys that release 0.1.0 gave its results, so that a job it began can go on.
+
+Its lines have no `efs_format`. Their keys name the models as they were typed, and say nothing of weights.
+"""
+
+from efs_fast.jobs.items import Item, Keys, parameters_of
+
+# All the parameters of that release, with their defaults there. Each of its methods is version 1.
+_DEFAULTS = {
+    "events": 10,
+    "alpha": 0.5,
+    "delta": 0.05,
+    "window": 3,
+    "partition": "minima",
+    "anchor": "relevance",
+    "threshold": None,
+    "seed": 0,
+}
+
+
+def present_keys(items: list[Item], model_names: object, task: object) -> dict[str, str]:
+    """Return each item's present key, under the keys that release 0.1.0 would have given it.
+
+    Args:
+        items: The job's items, in order.
+        model_names: The preset, both models as typed, and whether the precision is INT8.
+        task: As for `make_items`.
+    """
+    found, batch_keys, eval_keys = {}, Keys(), Keys()
+    for item in items:
+        parameters = parameters_of(item.setting)
+        if parameters.make_method().version != 1:
+            continue
+        always = {"k": parameters.k, "method": parameters.method, "fps": item.setting["fps"]}
+        always |= {"part_efs": True} if item.setting.get("part_efs") else {}
+        values = {name: getattr(parameters, name) for name in _DEFAULTS}
+        changed = {name: value for name, value in values.items() if value != _DEFAULTS[name]}
+        # `efs batch` and `efs lmms` listed every parameter, and `efs eval` only those that were changed.
+        found[batch_keys.next(item.row, always | values, [model_names, task])] = item.key
+        found[eval_keys.next(item.row, always | changed, [model_names, task])] = item.key
+    return found

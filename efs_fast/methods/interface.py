@@ -1,0 +1,157 @@
+"""What a method is: its parameters, and a generator that asks for evidence until it can pick."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar
+
+import numpy as np
+
+from efs_fast.base.arguments import Rule
+from efs_kernels import Kernels, Picks
+from efs_kernels.contract import Ints
+
+_NONE = np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """The one declaration of a method's parameter.
+
+    Attributes:
+        default: Its value unless the user gives one.
+        rule: The values that it takes.
+        help: One sentence for `--help` and the server's schema.
+        none_means: If it also takes None, a word for what that does. Sweeps use the word.
+        ablation: Whether it is only for experiments. The server does not take such a parameter.
+        swaps_step: Whether it replaces a step of its method. Other methods refuse such a parameter, while
+            they ignore the rest.
+    """
+
+    default: Any
+    rule: Rule
+    help: str
+    none_means: str | None = None
+    ablation: bool = False
+    swaps_step: bool = False
+
+    def check(self, name: str, value: Any) -> Any:
+        """Return `value` as a plain Python value, or raise an `ArgumentError` that calls it `name`."""
+        return None if value is None and self.none_means else self.rule.check(name, value)
+
+
+def parameter(default: Any, rule: Rule, help: str, **more: Any) -> Any:
+    """Declare a field of a method as a parameter. The arguments are those of `Parameter`."""
+    return field(default=default, metadata={"declaration": Parameter(default, rule, help, **more)})
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The frames that a method picks from. It knows each by its position, from 0 to `count` - 1.
+
+    Attributes:
+        count: How many there are.
+        kernels: The implementation of EFS that the user chose.
+        scene_starts: Takes the name of a scene detector, and returns each scene's first position.
+    """
+
+    count: int
+    kernels: Kernels
+    scene_starts: Callable[[str], list[int]]
+
+    @property
+    def all(self) -> Ints:
+        """Every position."""
+        return np.arange(self.count)
+
+
+@dataclass(frozen=True, eq=False)
+class Need:
+    """What a method wants to know, as ascending positions of candidates.
+
+    If one of them turns out not to decode, the method is started again on the candidates that do.
+
+    Attributes:
+        features: The candidates whose structure features it wants.
+        scores: The candidates whose relevance to the question it wants.
+        decodable: Candidates that it only wants to be sure of, because it is going to pick them.
+    """
+
+    features: Ints = field(default_factory=_NONE.copy)
+    scores: Ints = field(default_factory=_NONE.copy)
+    decodable: Ints = field(default_factory=_NONE.copy)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """The answer to a `Need`, as arrays or tensors in its order. What was not asked for may be None.
+
+    Attributes:
+        features: One row for each of `Need.features`.
+        scores: One score to rank on for each of `Need.scores`.
+        display_scores: The same as probabilities or cosines. Probabilities near 1 round into ties.
+    """
+
+    features: Any = None
+    scores: Any = None
+    display_scores: Any = None
+
+    def answer(self, need: Need) -> "Evidence":
+        """Return the part that `need` asks for. This evidence must be about every candidate."""
+        scores, display_scores = _rows(self.scores, need.scores), _rows(self.display_scores, need.scores)
+        return Evidence(_rows(self.features, need.features), scores, display_scores)
+
+
+def _rows(values: Any, positions: Ints) -> Any:
+    return values if len(positions) == len(values) else values[positions]
+
+
+Rounds = Generator[Need, Evidence, Picks]
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """A way to pick frames. A subclass is a frozen dataclass whose fields are made by `parameter`.
+
+    Attributes:
+        version: Raise it when the same parameters give other picks, so that jobs do not mix old and new.
+        uses_models: Whether it ever asks for features or scores.
+    """
+
+    version: ClassVar[int] = 1
+    uses_models: ClassVar[bool] = True
+
+    @classmethod
+    def parameters(cls) -> dict[str, Parameter]:
+        """Return the method's parameters, by name."""
+        return {declared.name: declared.metadata["declaration"] for declared in fields(cls)}
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether picking takes milliseconds. Slower methods must not hold up other work."""
+        return True
+
+    @abstractmethod
+    def select(self, candidates: Candidates, k: int) -> Rounds:
+        """Yield a `Need` and receive its `Evidence`, as often as necessary. Return min(k, N) picks."""
+
+
+def run_rounds(
+    rounds: Rounds, provide: Callable[[Need], Evidence], picking: AbstractContextManager[Any] | None = None
+) -> Picks:
+    """Run a method to its end.
+
+    Args:
+        rounds: The result of `Method.select`.
+        provide: Answers each need.
+        picking: Is entered whenever the method's own code runs, for example to time it.
+    """
+    evidence: Any = None  # a generator must be started with None
+    while True:
+        try:
+            with picking or nullcontext():
+                need = rounds.send(evidence)
+        except StopIteration as finished:
+            return finished.value
+        evidence = provide(need)

@@ -1,0 +1,106 @@
+"""From the arguments that a user gives with a question to a checked method."""
+
+from dataclasses import asdict, dataclass, make_dataclass
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any
+
+from efs_fast.base.arguments import OneOf, WholeNumber
+from efs_fast.base.errors import ArgumentError
+from efs_fast.base.limits import check_limit
+from efs_fast.methods import DEFAULT_K, DEFAULT_METHOD, METHODS
+from efs_fast.methods.interface import Method, Parameter
+
+
+def _all_parameters() -> dict[str, Parameter]:
+    found: dict[str, Parameter] = {}
+    for method in METHODS.values():
+        for name, declared in method.parameters().items():
+            found.setdefault(name, declared)
+    return found
+
+
+PARAMETERS = _all_parameters()
+"""Every method's parameters. Methods that share a name share its flag, which the first one describes."""
+
+
+@dataclass(frozen=True)
+class BaseParameters:
+    """The checked arguments of one selection, with defaults filled in.
+
+    Beside `k` and the name of the `method`, an instance has an attribute for each of `PARAMETERS`.
+    """
+
+    k: int
+    method: str
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def make_method(self) -> Method:
+        """Return the method with its own parameters set."""
+        method = METHODS[self.method]
+        return method(**{name: getattr(self, name) for name in method.parameters()})
+
+    def identity(self) -> dict[str, Any]:
+        """Return all that decides the picks: k, the method, its version, and its own parameters' values."""
+        method = self.make_method()
+        return {"k": self.k, "method": self.method, "version": method.version, "parameters": asdict(method)}
+
+
+Parameters = make_dataclass("Parameters", list(PARAMETERS), bases=(BaseParameters,), frozen=True)
+Parameters.__module__ = __name__  # where pickle looks for it
+
+
+def resolve_parameters(k: int = DEFAULT_K, method: str = DEFAULT_METHOD, **given: Any) -> BaseParameters:
+    """Check the arguments of a selection, and fill in the method's defaults.
+
+    Args:
+        k: How many frames to pick.
+        method: A key of `METHODS`.
+        **given: Values for some of `PARAMETERS`.
+
+    Raises:
+        ArgumentError: If a name is unknown, a value is out of range, or a step of another method is swapped.
+        BackendError: If a value needs a library that is not installed.
+    """
+    k, method = WholeNumber(1).check("k", k), OneOf(METHODS).check("method", method)
+    own = METHODS[method].parameters()
+    declared = PARAMETERS | own
+    values = {name: parameter.default for name, parameter in declared.items()}
+    for name, value in given.items():
+        if name not in declared:
+            raise _unknown(name)
+        values[name] = declared[name].check(name, value)
+        if name not in own and declared[name].swaps_step and values[name] != declared[name].default:
+            raise ArgumentError(f"{name} is not a step of the method {method}")
+    parameters: BaseParameters = Parameters(k, method, **values)
+    parameters.make_method()  # the method may have checks of its own
+    return parameters
+
+
+def check_request(question: str, **arguments: Any) -> BaseParameters:
+    """Check a question and the `arguments` of `resolve_parameters`, also against the limits.
+
+    Raises:
+        ArgumentError: If the question is empty, too long or not text, or an argument is wrong.
+    """
+    if not isinstance(question, str):
+        raise ArgumentError(f"the question must be text; got {type(question).__name__}")
+    if not question.strip():
+        raise ArgumentError("the question is empty")
+    length = len(question)
+    check_limit("EFS_MAX_QUESTION_CHARS", length, f"the question has {length:,} characters", ArgumentError)
+    try:
+        question.encode()
+    except UnicodeEncodeError:
+        raise ArgumentError("the question is not valid Unicode text") from None
+    parameters = resolve_parameters(**arguments)
+    check_limit("EFS_MAX_K", parameters.k, f"k is {parameters.k:,}", ArgumentError)
+    return parameters
+
+
+def _unknown(name: str) -> ArgumentError:
+    if similar := get_close_matches(name, ["method", *PARAMETERS], 1):
+        return ArgumentError(f"there is no parameter {name!r}; did you mean {similar[0]}?")
+    return ArgumentError(f"there is no parameter {name!r}; the methods take {', '.join(PARAMETERS)}")

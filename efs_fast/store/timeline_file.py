@@ -1,0 +1,42 @@
+"""A video's timeline on disk, so that a question about an indexed video need not open the video."""
+
+from dataclasses import asdict, fields
+from fractions import Fraction
+
+from efs_fast.base.limits import limit
+from efs_fast.store.array_file import pack, unpack
+from efs_fast.store.disk import Disk
+from efs_fast.video.picture import Geometry
+from efs_fast.video.timeline import Timeline
+
+# Raise this when `read_timeline` gives another result for some file. Timelines are then read again, and
+# the videos whose timeline is the same keep their rows.
+_VERSION = 1
+_TABLES = [field.name for field in fields(Timeline) if field.name not in ("time_base", "geometry")]
+
+
+class TimelineFile:
+    """The stored timeline of the video with this `digest`, and the warnings from reading it."""
+
+    def __init__(self, disk: Disk, digest: str) -> None:
+        self._disk, self._digest = disk, digest
+        # The limit decides whether a video is refused, and which of its pictures can be counted.
+        self.path = disk.folder(digest) / f"timeline-{_VERSION}.max-{limit('EFS_MAX_PIXELS')}.npz"
+
+    def read(self) -> tuple[Timeline, list[str]] | None:
+        """Return the timeline and its warnings, or None if the file is missing or damaged."""
+        if (found := unpack(self.path, self._digest, _TABLES)) is None:
+            return None
+        header, tables = found
+        timeline = Timeline(Fraction(header["time_base"]), geometry=Geometry(**header["geometry"]), **tables)
+        return timeline, header["warnings"]
+
+    def write(self, timeline: Timeline, warnings: list[str]) -> None:
+        """Store the timeline and its warnings. Raise `OSError` if the store cannot take them."""
+        header = {
+            "time_base": str(timeline.time_base),
+            "geometry": asdict(timeline.geometry),
+            "warnings": warnings,
+        }
+        tables = {name: getattr(timeline, name) for name in _TABLES}
+        self._disk.write(self.path, pack(self._digest, header, tables))

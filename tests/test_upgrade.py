@@ -1,0 +1,223 @@
+"""What release 0.1.0 stored still opens. tests/released/README.md says how those files were made."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from efs_bench import checkpoints
+from efs_fast.cli import app, evaluate
+from efs_fast.cli.answering import Answering
+from efs_fast.cli.jobs import JobOptions
+from efs_fast.cli.method_flags import SweepFlags
+from efs_fast.cli.options import Backend
+from efs_fast.indexing.embedding import Embedding
+from efs_fast.indexing.migration import Migration
+from efs_fast.store.disk import Disk
+
+RELEASED = Path(__file__).parent / "released"
+PICKS = list(map(json.loads, (RELEASED / "picks.jsonl").read_text().splitlines()))
+SOUND, DAMAGED = RELEASED / "sound.mp4", RELEASED / "damaged.mp4"
+MODELS = [
+    "--structure-model",
+    "dinov2",
+    "--relevance-model",
+    "siglip",
+    "--device",
+    "cpu",
+    "--engine",
+    "torch",
+]
+
+
+@pytest.fixture
+def old_cache(cache_dir):
+    shutil.copytree(RELEASED / "cache", cache_dir)
+    return cache_dir
+
+
+@pytest.fixture
+def no_indexing(monkeypatch):
+    monkeypatch.setattr(Embedding, "run", lambda *_, **__: pytest.fail("a video was indexed again"))
+
+
+@pytest.fixture
+def models_by_name(tiny, tmp_path, monkeypatch):
+    """The models under the names that they had then."""
+    monkeypatch.chdir(tmp_path)
+    for name, folder in tiny.items():
+        Path(name).symlink_to(folder)
+
+
+def format2_folders(cache):
+    return sorted(path.parent for path in cache.glob("efs-indexes/*/features.npy"))
+
+
+def assert_picks_as_released(make_selector, tiny):
+    """Returns whether each answer was cached."""
+    were_cached = []
+    for expected in PICKS:
+        with make_selector(relevance_model=tiny[expected["relevance_model"]]) as selector:
+            found = selector.select(
+                RELEASED / expected["video"], "where is the cat?", **expected["arguments"]
+            )
+        assert [[f.frame_index, f.candidate, f.event, f.role] for f in found.frames] == expected["frames"]
+        assert all(found.to_dict()[key] == expected[key] for key in ("candidates", "parameters", "warnings"))
+        were_cached.append(found.cached)
+    return were_cached
+
+
+def test_a_cold_cache_gives_the_released_picks(make_selector, tiny):
+    assert not assert_picks_as_released(make_selector, tiny)[0]
+
+
+def test_format_2_indexes_move_into_the_store_without_indexing(make_selector, tiny, old_cache, no_indexing):
+    assert len(format2_folders(old_cache)) == 3
+    assert all(assert_picks_as_released(make_selector, tiny))
+    assert format2_folders(old_cache) == [] and len(Disk(old_cache).entries()) == 2
+    assert all(assert_picks_as_released(make_selector, tiny))
+
+
+def test_find_and_the_cache_commands_know_format_2(make_selector, old_cache, no_indexing):
+    listed = json.loads(CliRunner().invoke(app, ["cache", "list", "--json"]).stdout)["indexes"]
+    assert sorted((index["fps"], index["candidates"]) for index in listed) == [(0.5, 6), (1, 11), (2, 24)]
+    with make_selector() as selector:
+        assert [bool(selector.find(SOUND, fps)) for fps in (2, 1, 5)] == [True, True, False]
+    assert "removed: 3" in CliRunner().invoke(app, ["cache", "clear"]).stdout
+    assert format2_folders(old_cache) == []
+
+
+def test_an_index_named_as_this_process_would_name_it_loads_no_model(make_selector, old_cache, monkeypatch):
+    """The name was made from these values, and each can differ from one installation to the next."""
+    named = json.loads((RELEASED / "format2_name.json").read_text())
+    selector = make_selector()
+    pipeline = selector.pipeline
+    pipeline.decoders.identities, pipeline.models.runtime.identities = named["decoders"], named["engines"]
+    monkeypatch.setattr("efs_fast.video.cpu_decoder.identity", lambda _: named["decoders"]["cpu"])
+    key_of_type = property(lambda checkpoint: named["checkpoints"][checkpoint.model_type])
+    monkeypatch.setattr("efs_fast.models.checkpoint.Checkpoint.engine_key", key_of_type)
+    assert selector.index(DAMAGED).cached and pipeline.models.loaded == {}
+
+
+def test_an_index_from_other_libraries_is_checked_on_two_frames(
+    make_selector, old_cache, embedded, monkeypatch
+):
+    monkeypatch.setattr("efs_fast.models.checkpoint.version", lambda _: "99.0")
+    counts = embedded(selector := make_selector())
+    assert selector.index(DAMAGED).cached and sum(counts) == 2
+
+
+def test_rows_of_other_weights_are_not_taken_and_stay(make_selector, old_cache, embedded, tmp_path):
+    before = format2_folders(old_cache)
+    with make_selector(relevance_model=checkpoints.siglip(tmp_path / "siglip", seed=1)) as selector:
+        structure, relevance = (embedded(selector, role=role) for role in ("structure", "relevance"))
+        assert not selector.index(DAMAGED).cached
+    assert (sum(structure), sum(relevance)) == (2, 2 + 11) and format2_folders(old_cache) == before
+
+
+def test_fp16_rows_of_format_2_do_not_answer_for_fp32(make_selector, tiny, old_cache):
+    assert make_selector(relevance_model=tiny["blip2"], precision="fp32").find(SOUND, 0.5) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("features.npy", b"<f4", b"<i4"),
+        ("ticks.npy", b"{'descr'", b"('descr'"),
+        ("frames.npy", b"\x14\0\0\0", b"\x15\0\0\0"),
+        ("efs-index.json", b'"fps": 1.0', b'"fps": 2.0'),
+        ("efs-index.json", b"{", b"["),
+    ],
+)
+def test_a_damaged_format_2_index_is_not_taken(name, old, new, make_selector, old_cache):
+    path = format2_folders(old_cache)[-1] / name
+    path.write_bytes(path.read_bytes().replace(old, new))
+    assert not make_selector().index(DAMAGED).cached
+
+
+def test_an_index_made_while_its_video_was_being_copied_is_not_taken(make_selector, old_cache, monkeypatch):
+    """Such an index warns of damage that the file does not have."""
+    adopt = Migration.adopt
+
+    def with_a_false_warning(migration, old):
+        arrays = old.arrays()
+        old.header["warnings"].append("3 of the wanted frames are damaged, from 1.0 s to 2.0 s")
+        monkeypatch.setattr(type(old), "arrays", lambda _: arrays)
+        return adopt(migration, old)
+
+    shutil.rmtree(format2_folders(old_cache)[1])
+    monkeypatch.setattr(Migration, "adopt", with_a_false_warning)
+    index = make_selector().index(SOUND, 2)
+    assert not index.cached and index.warnings == []
+
+
+def test_a_format_2_index_stays_if_its_rows_cannot_be_saved(make_selector, old_cache, no_indexing):
+    for _ in range(2):
+        index = make_selector(cache_gb=1e-6).index(DAMAGED)
+        assert index.cached and not index.wait_until_saved()
+    assert len(format2_folders(old_cache)) == 3
+
+
+@pytest.mark.needs("fastapi")
+def test_uploads_stay_ready_and_go_with_their_old_indexes(
+    make_selector, serving, old_cache, models_by_name, no_indexing, tmp_path
+):
+    shutil.copytree(RELEASED / "uploads", tmp_path / "uploads")
+    (note,) = RELEASED.glob("uploads/*.json")
+    with serving(make_selector(structure_model="dinov2", relevance_model="siglip"), fps=2.0) as client:
+        assert client.get("/v1/videos").json() == [json.loads(note.read_text())]
+        answer = client.post("/v1/select", json={"video": note.stem, "question": "where is the cat?", "k": 5})
+        assert [f["frame_index"] for f in answer.json()["frames"]] == [f[0] for f in PICKS[0]["frames"]]
+        assert client.delete(f"/v1/videos/{note.stem}").status_code == 204
+    assert [entry.note()["video"] for entry in Disk(old_cache).entries()] == ["/videos/damaged.mp4"]
+
+
+def finish_job(released_results, *command):
+    """Runs a job whose first two rows the release has done. Its third is new, and its file ends in a tear."""
+    lines = released_results.read_text().splitlines(keepends=True)
+    Path("out.jsonl").write_text("".join(lines) + lines[0][:40])
+    Path("questions.csv").write_text(
+        (RELEASED / "questions.csv").read_text() + f"2,{SOUND},who?,A,a cat,a dog"
+    )
+    for _ in ("migrated", "read again"):
+        arguments = [command[0], "questions.csv", "--out", "out.jsonl", *command[1:], *MODELS]
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+    found = list(map(json.loads, Path("out.jsonl").read_text().splitlines()))
+    assert len(found) == len(lines) * 3 // 2
+    for old, new in zip(map(json.loads, lines), found, strict=False):
+        assert new == old | {"efs_key": new["efs_key"], "efs_format": 1}
+
+
+def test_a_half_finished_batch_goes_on(models_by_name):
+    finish_job(RELEASED / "batch.jsonl", "batch", "-k", "3", "--alpha", "0.2")
+
+
+def test_its_results_do_not_pass_for_other_settings(models_by_name):
+    shutil.copy(RELEASED / "batch.jsonl", "out.jsonl")
+    command = ["batch", str(RELEASED / "questions.csv"), "--out", "out.jsonl", "-k", "3", *MODELS]
+    assert "other rows or settings" in CliRunner().invoke(app, command).stderr
+    assert Path("out.jsonl").read_bytes() == (RELEASED / "batch.jsonl").read_bytes()
+
+
+def test_a_half_finished_eval_goes_on_and_finds_its_file(models_by_name, monkeypatch):
+    class Answerer:
+        def answer(self, prompt, selection=None):
+            return "A" if selection else "specific"
+
+    monkeypatch.setattr(Answering, "load", lambda *_: Answerer())
+    (results,) = RELEASED.glob("questions.eval-*.jsonl")
+    finish_job(results, "eval", "--model", "answerer", "-k", "2", "--events", "1,10", "--part-efs")
+
+    settings = SweepFlags(k=["2"], events=["1,10"], part_efs=True).settings()
+    task = ["answerer", {"base_url": None, "max_tokens": 128, "max_side": 768}]
+    backend, annotations = (
+        Backend(structure_model="dinov2", relevance_model="siglip"),
+        Path("/videos/questions.csv"),
+    )
+    assert (
+        evaluate._default_results_file(annotations, JobOptions(), backend, settings, task).name
+        == results.name
+    )
