@@ -1,13 +1,17 @@
+"""Fixtures for the pytest-benchmark suites."""
+
 import pytest
 import torch
 
 
 def pytest_addoption(parser):
+    """Add the `--models` option, which chooses the models for the engine benchmarks."""
     parser.addoption("--models", choices=["lite", "paper", "tiny"], default="lite", help="for the engines")
 
 
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
+    """Run a benchmark on the CPU and on CUDA, skipping CUDA if there is no GPU."""
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
     return request.param
@@ -15,7 +19,10 @@ def device(request):
 
 @pytest.fixture
 def timed(benchmark, device):
-    """Times a function, warmed up, until the device has finished its work."""
+    """Provide `measure(group, function, *arguments)`, which benchmarks a function.
+
+    It warms the function up first, and each timed call waits for the device to finish.
+    """
 
     def measure(group, function, *arguments):
         def run():

@@ -1,4 +1,4 @@
-"""Selection at the paper's three lengths, and at nine hours."""
+"""Selection speed at the paper's three video lengths, and at nine hours."""
 
 from functools import cache
 
@@ -14,12 +14,14 @@ signals = cache(made_up_signals)
 
 
 def expected(candidates):
+    """Return the numba kernels' picks, which every other implementation must match."""
     return load_kernels("numba").select(*signals(candidates, 768), Params()).indices
 
 
 @pytest.mark.parametrize("name", KERNELS)
 @pytest.mark.parametrize("candidates", SIZES)
 def test_kernels(name, candidates, device, timed):
+    """Time one set of kernels and check its picks."""
     if (name, device) == ("cuda", "cpu") or (name == "reference" and candidates > 2470):
         pytest.skip("it would take minutes")
     try:
@@ -34,5 +36,6 @@ def test_kernels(name, candidates, device, timed):
 @pytest.mark.parametrize("device", ["cpu"])
 @pytest.mark.parametrize("candidates", SIZES)
 def test_vectorised_numpy(candidates, timed):
+    """Time the baseline's NumPy selection and check its picks."""
     picks = timed(f"N = {candidates}", numpy_selection.select, *signals(candidates, 768), Params())
     assert picks == expected(candidates)

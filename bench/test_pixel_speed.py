@@ -1,4 +1,4 @@
-"""From decoded frames to the models' pictures, four frames at a time."""
+"""Speed of turning decoded frames into model inputs, four frames at a time."""
 
 import pytest
 import torch
@@ -17,10 +17,12 @@ pytestmark = pytest.mark.parametrize(("height", "width"), [(720, 1280), (1080, 1
 
 @pytest.mark.parametrize("model", SPECS)
 def test_resize(model, height, width, device, timed):
+    """Time resizing frames to one model's input size."""
     frames = torch.randint(256, (4, height, width, 3), dtype=torch.uint8, device=device)
     assert timed(f"{height}p", SPECS[model].resize, frames).shape == (4, 224, 224, 3)
 
 
 def test_colour_conversion(height, width, device, timed):
+    """Time converting NV12 frames to RGB."""
     planes = torch.randint(256, (4, height * 3 // 2, width), dtype=torch.uint8, device=device)
     assert timed(f"{height}p", nv12_to_rgb, planes, Colour(BT601, False)).shape == (4, height, width, 3)

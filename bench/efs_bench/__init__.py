@@ -1,1 +1,1 @@
-"""Measurements of efs-fast, each beside a peer from the same run."""
+"""Benchmarks that compare efs-fast with alternatives measured in the same run."""

@@ -1,4 +1,7 @@
-"""Tiny or full-size checkpoints with seeded random weights, made offline. Their tokenizers spell."""
+"""Tiny or full-size checkpoints with seeded random weights, made offline.
+
+Their tokenizers split text into single characters.
+"""
 
 import string
 from pathlib import Path
@@ -13,8 +16,13 @@ LETTERS = string.ascii_lowercase + string.digits + string.punctuation
 
 
 def _randomised(build: Any, config: Any, seed: int) -> Any:
-    """Stock initial weights hide faults: biases are 0, norms are 1, and BLIP-2's ViT is nearly blind."""
-    with torch.device("meta"):  # the stock initialisation of a billion weights would only be overwritten
+    """Build a model in which every weight is random.
+
+    The stock initial weights would hide bugs: biases are 0, norm scales are 1, and BLIP-2's ViT barely
+    responds to its input.
+    """
+    # The meta device skips the stock initialisation of a billion weights, which would be overwritten.
+    with torch.device("meta"):
         model = build(config)
     model.to_empty(device="cpu")
     generator = torch.Generator().manual_seed(seed)
@@ -31,6 +39,14 @@ def _randomised(build: Any, config: Any, seed: int) -> Any:
 
 
 def dinov2(folder: Path, seed: int = 0, full_size: bool = False, **changes: Any) -> Path:
+    """Save a random DINOv2 and its image processor, and return the folder.
+
+    Args:
+        folder: Where to save the checkpoint.
+        seed: Seed for the weights.
+        full_size: Use the size of `dinov2-base` instead of a tiny one.
+        **changes: Extra arguments for `Dinov2Config`.
+    """
     shape = {"image_size": 518} if full_size else TINY | {"image_size": 98, "mlp_ratio": 2}
     config = tf.Dinov2Config(**shape, patch_size=14, **changes)
     _randomised(tf.Dinov2Model, config, seed).save_pretrained(folder)
@@ -41,6 +57,7 @@ def dinov2(folder: Path, seed: int = 0, full_size: bool = False, **changes: Any)
 
 
 def siglip(folder: Path, seed: int = 0) -> Path:
+    """Save a tiny random SigLIP with its tokenizer and image processor, and return the folder."""
     vocabulary = {token: n for n, token in enumerate(["<pad>", "<eos>", "<unk>", *LETTERS])}
     backend = Tokenizer(models.BPE(vocabulary, [], unk_token="<unk>"))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
@@ -55,6 +72,7 @@ def siglip(folder: Path, seed: int = 0) -> Path:
 
 
 def clip(folder: Path, seed: int = 0) -> Path:
+    """Save a tiny random CLIP with its tokenizer and image processor, and return the folder."""
     start, end = "<|startoftext|>", "<|endoftext|>"
     tokens = [*LETTERS, *(f"{letter}</w>" for letter in LETTERS), start, end]
     tf.CLIPTokenizer(vocab={token: n for n, token in enumerate(tokens)}, merges=[]).save_pretrained(folder)
@@ -72,6 +90,14 @@ def clip(folder: Path, seed: int = 0) -> Path:
 
 
 def blip2(folder: Path, seed: int = 0, full_size: bool = False, **changes: Any) -> Path:
+    """Save a random BLIP2-ITM with its tokenizer and image processor, and return the folder.
+
+    Args:
+        folder: Where to save the checkpoint.
+        seed: Seed for the weights.
+        full_size: Use the size of `blip2-itm-vit-g` instead of a tiny one.
+        **changes: Extra arguments for `Blip2Config`.
+    """
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *LETTERS, *(f"##{c}" for c in LETTERS)]
     tokenizer = tf.BertTokenizer(vocab={token: n for n, token in enumerate(tokens)})
     tokenizer.add_special_tokens({"bos_token": "[DEC]"})
@@ -81,7 +107,8 @@ def blip2(folder: Path, seed: int = 0, full_size: bool = False, **changes: Any) 
         qformer = TINY | {"num_hidden_layers": 4, "encoder_hidden_size": 48, "max_position_embeddings": 64}
         qformer["vocab_size"] = len(tokenizer)
     qformer["use_qformer_text_input"] = True
-    tokenizer.add_tokens(["<image>"], special_tokens=True)  # as published: past the embedding table
+    # As in the published checkpoint, this token's id is beyond the end of the embedding table.
+    tokenizer.add_tokens(["<image>"], special_tokens=True)
     tokenizer.save_pretrained(folder)
     config = tf.Blip2Config(vision_config=vision, qformer_config=qformer, **changes)
     _randomised(tf.Blip2ForImageTextRetrieval, config, seed).save_pretrained(folder)

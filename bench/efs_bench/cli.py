@@ -69,16 +69,16 @@ def decode(
             if not videos:
                 make_videos({video: seconds}, video.stem)
             count, results = compare_decoders(video, fps, rounds)
-            ran = {name: found for name, found in results.items() if isinstance(found, Reading)}
-            ours, rows = ran[OURS].cost, []
-            for name, found in ran.items():
-                wall, cpu = found.cost.wall_seconds, found.cost.cpu_seconds
-                figures = wall, wall / ours.wall_seconds, cpu, cpu / ours.cpu_seconds, found.worst_error
-                rows.append((name, *(f"{value:.2f}" for value in figures), f"{found.identical} of {count}"))
+            readings = {name: reading for name, reading in results.items() if isinstance(reading, Reading)}
+            ours, rows = readings[OURS].cost, []
+            for name, reading in readings.items():
+                wall, cpu = reading.cost.wall_seconds, reading.cost.cpu_seconds
+                figures = wall, wall / ours.wall_seconds, cpu, cpu / ours.cpu_seconds, reading.worst_error
+                rows.append((name, *(f"{value:.2f}" for value in figures), f"{reading.identical} of {count}"))
             columns = [video.name, "wall s", "wall / ours", "CPU s", "CPU / ours", "worst error", "identical"]
             print_table(columns, rows, left=columns[:1])
             for name, reason in results.items():
-                if name not in ran:
+                if name not in readings:
                     print_line(f"{name} was left out: {reason}")
             print_line("")
 
@@ -109,7 +109,11 @@ def questions(backend: Backend, video: Path, k: K = 16, rounds: Rounds = 20) -> 
         answer, first, further = time_questions(backend.selector(quiet=True, cache=False), video, k, rounds)
     stages = ["video_reading", "vision_signal", "semantic_signal", "selection"]
     rows = [("first question", first), *((f"  {name}", answer.timings[name]) for name in stages)]
-    print_table(["", "s"], [(name, f"{s:.4f}") for name, s in [*rows, ("further question", further)]], [""])
+    print_table(
+        ["", "s"],
+        [(name, f"{seconds:.4f}") for name, seconds in [*rows, ("further question", further)]],
+        [""],
+    )
     print_line(f"{answer.candidates} candidates; a further question is {first / further:.0f} times faster")
 
 
@@ -121,14 +125,14 @@ def agreement(backend: Backend, video: Path, k: K = 16, fps: Fps = 1.0) -> None:
     from efs_bench.questions import QUESTIONS
 
     with reporting():
-        found = measure_agreement(backend.selector(quiet=True, cache=False), video, QUESTIONS, k, fps)
+        result = measure_agreement(backend.selector(quiet=True, cache=False), video, QUESTIONS, k, fps)
     print_line(
         f"stock image processor:               {'torchvision' if find_spec('torchvision') else 'Pillow'}"
     )
-    print_line(f"lowest cosine, structure features:   {found.structure_cosine:.6f}")
-    print_line(f"lowest cosine, relevance embeddings: {found.relevance_cosine:.6f}")
-    print_line(f"largest difference in a score:       {found.score_error:.6f}")
-    print_line(f"picks that are the same:             {found.same_picks:.1%}")
+    print_line(f"lowest cosine, structure features:   {result.structure_cosine:.6f}")
+    print_line(f"lowest cosine, relevance embeddings: {result.relevance_cosine:.6f}")
+    print_line(f"largest difference in a score:       {result.score_error:.6f}")
+    print_line(f"picks that are the same:             {result.same_picks:.1%}")
 
 
 @app.command()
@@ -147,31 +151,31 @@ def serve(
     with reporting(), TemporaryDirectory(prefix="efs-serve-") as scratch:
         backend.check_named()
         require("serve", "efs-bench serve", "fastapi", "uvicorn", "prometheus_client")
-        found = measure_server(backend, Path(scratch), seconds, questions, clients, mixed)
+        report = measure_server(backend, Path(scratch), seconds, questions, clients, mixed)
     if as_json:
-        print_json(found)
+        print_json(report)
         return
     rows = [
         (
             name,
-            f["requests"],
-            f"{f['per_second']:.1f}" if f["per_second"] else "",
-            *_ms(f["median"], f["p99"]),
+            latency["requests"],
+            f"{latency['per_second']:.1f}" if latency["per_second"] else "",
+            *_ms(latency["median"], latency["p99"]),
         )
-        for name, f in found["latency"].items()
+        for name, latency in report["latency"].items()
     ]
     print_table(
         ["further questions", "count", "a second", "median ms", "p99 ms"], rows, ["further questions"]
     )
-    extra, batch = _ms(found["longest_extra_wait_seconds"], found["batch_seconds"])
-    statuses = ", ".join(f"{count} x {status}" for status, count in found["mixed"]["statuses"].items())
+    extra, batch = _ms(report["longest_extra_wait_seconds"], report["batch_seconds"])
+    statuses = ", ".join(f"{count} x {status}" for status, count in report["mixed"]["statuses"].items())
     print_line("")
-    print_line("{preset} models on {device}: {engine} engine in {precision}".format(**found["config"]))
-    print_line(f"The server adds {found['overhead']:.1%} to a question's median.")
+    print_line("{preset} models on {device}: {engine} engine in {precision}".format(**report["config"]))
+    print_line(f"The server adds {report['overhead']:.1%} to a question's median.")
     print_line(f"Indexing added at most {extra} ms to a question; a batch took {batch} ms.")
     print_line(f"{mixed} mixed requests: {statuses}.")
     print_line(
-        f"MB resident after each quarter: {', '.join(f'{mb:.0f}' for mb in found['mixed']['resident_mb'])}."
+        f"MB resident after each quarter: {', '.join(f'{mb:.0f}' for mb in report['mixed']['resident_mb'])}."
     )
 
 

@@ -1,4 +1,4 @@
-"""What a figure was measured on."""
+"""The hardware and software that a benchmark ran on."""
 
 import platform
 from importlib.metadata import distributions
@@ -17,8 +17,12 @@ _LIBRARIES = (
 
 
 def describe(device: str) -> dict[str, Any]:
+    """Return the CPU model, core count, GPU model and library versions for a report.
+
+    The GPU is None if `device` is the CPU.
+    """
     versions = {
-        name: found.version for name in _LIBRARIES.split() for found in [*distributions(name=name)][:1]
+        name: package.version for name in _LIBRARIES.split() for package in [*distributions(name=name)][:1]
     }
     cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0].strip("\t :")
     return {
@@ -30,9 +34,10 @@ def describe(device: str) -> dict[str, Any]:
 
 
 def matrix_ceiling(device: str) -> float:
-    """FLOP/s of a large product of random matrices: FP16 on a GPU, FP32 on a CPU.
+    """Measure the FLOP/s of a large matrix product, in FP16 on a GPU and FP32 on a CPU.
 
-    It is the best of three whole seconds, because a GPU holds its top clock only for a moment.
+    The result is the best of three runs. Each lasts a whole second, because a GPU holds its top clock speed
+    only for a moment.
     """
     side, dtype = (2048, torch.float32) if device == "cpu" else (8192, torch.float16)
     a, b = torch.randn(2, side, side, dtype=dtype, device=device)

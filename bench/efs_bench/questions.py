@@ -1,4 +1,4 @@
-"""A video's first question against further ones, in a warm process."""
+"""Time a video's first question and further ones, with the models already loaded."""
 
 from pathlib import Path
 from statistics import median
@@ -18,7 +18,18 @@ QUESTIONS = [
 def time_questions(
     selector: Selector, video: Path, k: int, rounds: int, questions: list[str] = QUESTIONS
 ) -> tuple[Selection, float, float]:
-    """The first answer, its seconds, and the median seconds of further ones. Needs an empty cache."""
+    """Time the first question about a video, and then further questions.
+
+    Args:
+        selector: A selector that has no index of the video, in memory or in its cache.
+        video: Path of the video file.
+        k: Number of frames to pick.
+        rounds: Number of further questions.
+        questions: The questions to cycle through.
+
+    Returns:
+        The first selection, its time in seconds, and the median seconds of the further questions.
+    """
     selector.warm_up()
     answers, seconds = [], []
     for n in range(1 + rounds):

@@ -1,4 +1,4 @@
-"""The kernels against one another, on made-up signals and on the CPU."""
+"""Compare the selection kernels on synthetic signals, on the CPU."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +12,13 @@ from efs_kernels import KERNELS, Params
 
 
 def made_up_signals(candidates: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Noisy scenes of about ten frames. As in real footage, about a third of the frames are minima."""
+    """Generate seeded features and relevance scores for noisy scenes of about ten frames.
+
+    As in real footage, about a third of the frames are minima of the similarity curve.
+
+    Returns:
+        The `candidates` x `width` features and one score per candidate, both in FP32.
+    """
     rng = np.random.default_rng(0)
     scenes = rng.normal(size=(candidates + 1, width))[np.cumsum(rng.random(candidates) < 0.1)]
     features = scenes + 0.3 * rng.normal(size=scenes.shape)
@@ -20,13 +26,23 @@ def made_up_signals(candidates: int, width: int) -> tuple[np.ndarray, np.ndarray
 
 
 def compare_kernels(candidates: int, width: int, k: int, rounds: int) -> dict[str, tuple[Cost, bool]]:
-    """Each one's cost, and whether it makes the reference's picks."""
+    """Time the CPU kernels and the baseline's NumPy selection on synthetic signals.
+
+    Args:
+        candidates: Number of feature vectors.
+        width: Length of each feature vector.
+        k: Number of frames to pick.
+        rounds: How often to time each implementation.
+
+    Returns:
+        For each implementation's name, its median cost and whether its picks equal the reference's.
+    """
     signals = made_up_signals(candidates, width)
     rivals: dict[str, Callable[[], object]] = {
         name: partial(select_from_signals, *signals, k=k, kernels=name) for name in KERNELS if name != "cuda"
     }
     rivals["vectorised NumPy"] = partial(numpy_selection.select, *signals, Params(k=k))
-    picks = {name: run() for name, run in rivals.items()}  # also compiles
-    # The reference is for reading, and takes seconds.
+    picks = {name: run() for name, run in rivals.items()}  # this first run also compiles the kernels
+    # The reference is not timed: it is written for clarity, and takes seconds.
     costs = interleaved({name: run for name, run in rivals.items() if name != "reference"}, rounds)
     return {name: (cost, picks[name] == picks["reference"]) for name, cost in costs.items()}

@@ -1,4 +1,4 @@
-"""The command's flags and tables."""
+"""The flags and printed tables of `efs-bench quality`."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -35,14 +35,16 @@ def quality(
     from efs_fast.base.devices import choose_device
 
     with reporting(), reraise(OSError, EfsError), TemporaryDirectory(prefix="efs-quality-") as scratch:
-        found = read_clips(clips, questions or clips / "questions.csv")
+        labelled_clips = read_clips(clips, questions or clips / "questions.csv")
         if keep is not None:
             keep.mkdir(parents=True, exist_ok=True)
             if any(keep.iterdir()):
                 raise ArgumentError(f"{keep} is not empty; name another folder")
         int8 = int8 and backend.precision != "int8" and choose_device(backend.device) == "cpu"
         seeds = range(seed, seed + montages)
-        report = measure_quality(backend, found, keep or Path(scratch), seeds, seconds, ablations, int8)
+        report = measure_quality(
+            backend, labelled_clips, keep or Path(scratch), seeds, seconds, ablations, int8
+        )
     print_json(report) if as_json else _print_report(report)
 
 
@@ -55,8 +57,8 @@ def _print_report(report: dict[str, Any]) -> None:
     print_line("{structure_model} and {relevance_model}: {engine}, {precision}".format(**report["config"]))
     for measure, title in MEASURES.items():
         rows = [
-            (way, *(f"{values[k]:.2f}" if k in values else "" for k in KS))
-            for way, values in report["measures"][measure].items()
+            (method, *(f"{values[k]:.2f}" if k in values else "" for k in KS))
+            for method, values in report["measures"][measure].items()
         ]
         print_line("")
         print_line(title)

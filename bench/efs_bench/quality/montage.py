@@ -1,4 +1,7 @@
-"""Seeded montages: long scenes that repeat, with short needles and a few blanks between them."""
+"""Seeded montages of long scenes that repeat, with short needles and a few black gaps between them.
+
+A needle is a clip that appears once, briefly. The benchmark asks about the needles.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,30 +20,44 @@ from efs_fast.video.timeline import read_timeline
 
 SIZE, RATE = (640, 360), 15
 _SCENE_SECONDS, _NEEDLE_SECONDS, _BLANK_SECONDS = (10, 30), (1.5, 4), 1
-_BLANK_SHARE = 0.2  # of the scenes follow one
+_BLANK_SHARE = 0.2  # the share of scenes that follow a black gap
 
 
 @dataclass(frozen=True, eq=False)
 class Clip:
+    """Describe a source clip and its row of the questions file."""
+
     path: Path
     start_seconds: float
     group: str
-    """Those that share one look alike."""
+    """Clips in the same group look alike."""
     values: dict[str, Any]
 
     @property
     def question(self) -> str:
+        """Return the question about this clip."""
         return str(self.values["question"])
 
 
 class Shot(NamedTuple):
+    """Describe one part of a montage: its clip, its length in frames, and whether it is a needle."""
+
     clip: Clip | None
-    """None is black."""
+    """None stands for a black gap."""
     frames: int
     is_needle: bool = False
 
 
 def read_clips(folder: Path, questions: Path) -> list[Clip]:
+    """Read the clips that a questions file lists.
+
+    Args:
+        folder: The folder that the file's video paths are relative to.
+        questions: A table with the columns `video` and `question`, and optionally `group` and `start`.
+
+    Raises:
+        EfsError: If a row or its clip cannot be used, or the file lists fewer than three clips.
+    """
     clips: list[Clip] = []
     for number, values, problem in read_records(questions, lambda names: {"video", "question"} <= set(names)):
         try:
@@ -60,35 +77,53 @@ def read_clips(folder: Path, questions: Path) -> list[Clip]:
 
 
 def plan_shots(clips: list[Clip], seconds: int, seed: int) -> list[Shot]:
-    """A needle is shown once. Its look-alikes are among the scenes, and come first so that they fit."""
+    """Choose and shuffle the shots of one montage.
+
+    Each needle appears once. The other clips repeat as scenes. The needles' look-alikes are the first
+    scenes to be added, so that they fit even in a short montage.
+
+    Args:
+        clips: The clips to choose from.
+        seconds: The minimum length of the montage.
+        seed: Seed for the choice of needles, the lengths and the order.
+
+    Returns:
+        The shots in playing order.
+    """
     rng = np.random.default_rng(seed)
     shuffled = [clips[n] for n in rng.permutation(len(clips))]
     needles = list({clip.group: clip for clip in shuffled}.values())[: min(len(clips) // 2, len(clips) - 2)]
     groups = {needle.group for needle in needles}
-    scenes = sorted((clip for clip in shuffled if clip not in needles), key=lambda c: c.group not in groups)
+    scenes = sorted(
+        (clip for clip in shuffled if clip not in needles), key=lambda scene: scene.group not in groups
+    )
 
-    def lasting(span: tuple[float, float]) -> int:
+    def random_frame_count(span: tuple[float, float]) -> int:
         return round(RATE * rng.uniform(*span))
 
-    pieces = [[Shot(needle, lasting(_NEEDLE_SECONDS), True)] for needle in needles]
-    left = seconds * RATE - sum(shot.frames for (shot,) in pieces)
+    pieces = [[Shot(needle, random_frame_count(_NEEDLE_SECONDS), True)] for needle in needles]
+    frames_left = seconds * RATE - sum(shot.frames for (shot,) in pieces)
     for clip in cycle(scenes):
-        if left <= 0:
+        if frames_left <= 0:
             break
         blank = [Shot(None, RATE * _BLANK_SECONDS)] * int(rng.random() < _BLANK_SHARE)
-        pieces.append([*blank, Shot(clip, lasting(_SCENE_SECONDS))])
-        left -= sum(shot.frames for shot in pieces[-1])
+        pieces.append([*blank, Shot(clip, random_frame_count(_SCENE_SECONDS))])
+        frames_left -= sum(shot.frames for shot in pieces[-1])
     return [shot for n in rng.permutation(len(pieces)) for shot in pieces[n]]
 
 
 def write_montage(shots: list[Shot], out: Path) -> None:
+    """Encode the shots as an H.264 video at `out`, which must not exist."""
     with out.open("xb") as file:
         frames = (av.VideoFrame.from_image(image) for shot in shots for image in _images(shot))
         encode(frames, file, "h264", SIZE, RATE)
 
 
 def _images(shot: Shot) -> Iterator[Image.Image]:
-    """A clip that is too short plays forwards and backwards, so that it gains no cut."""
+    """Yield a shot's pictures.
+
+    A clip that is too short plays forwards and then backwards, because restarting it would add a cut.
+    """
     images = [Image.new("RGB", SIZE)]
     if shot.clip is not None:
         first = round(shot.clip.start_seconds * RATE)

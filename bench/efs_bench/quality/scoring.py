@@ -1,4 +1,4 @@
-"""One selection's marks."""
+"""Quality measures for one selection from a montage."""
 
 import numpy as np
 
@@ -20,25 +20,39 @@ _BRIEF_SECONDS = 4
 def marks(
     shots: list[Shot], needle: Clip, frames: list[int], features: Floats, picks: Picks, fps: float
 ) -> dict[str, float]:
-    """`frames` and `features` are the candidates'. A measure that does not apply is left out."""
+    """Score one selection against the known content of its montage.
+
+    Args:
+        shots: The montage's shots in playing order.
+        needle: The clip that the question is about.
+        frames: The frame index of each candidate.
+        features: The unit-length structure features of each candidate.
+        picks: The selection to score.
+        fps: Candidates per second of video.
+
+    Returns:
+        A value for each key of `MEASURES` that applies to this selection.
+    """
     ends = np.cumsum([shot.frames for shot in shots])
-    shown = [shots[n].clip for n in np.searchsorted(ends, frames, "right")]
-    picked = [shown[i] for i in picks.indices]
-    found = {
+    candidate_clips = [shots[n].clip for n in np.searchsorted(ends, frames, "right")]
+    picked = [candidate_clips[i] for i in picks.indices]
+    scores = {
         "needle_recall": float(needle in picked),
         "scene_coverage": len(set(picked) - {None}) / len({shot.clip for shot in shots} - {None}),
         "blank_picks": picked.count(None) / len(picked),
     }
     if len(picked) > 1:
-        alike = features[picks.indices] @ features[picks.indices].T - 2 * np.eye(len(picked))
-        found["redundancy"] = float(alike.max(axis=1).mean())
+        cosines = features[picks.indices] @ features[picks.indices].T - 2 * np.eye(len(picked))
+        scores["redundancy"] = float(cosines.max(axis=1).mean())
     if "anchor" in picks.roles:
         starts = picks.event_starts
-        # Out of the cuts that it may make, or a partition that finds one cut would be perfect.
+        # Divide by the number of cuts allowed. Otherwise one correct cut would get a perfect score.
         if cuts := max(len(starts), min(Params.events, len(picked))) - 1:
-            late = [frames[i] - ends[ends <= frames[i]].max(initial=-RATE) for i in starts[1:]]
-            found["boundary_accuracy"] = sum(frames_late < RATE for frames_late in late) / cuts
-        events = [shown[a:b] for a, b in zip(starts, [*starts[1:], len(shown)], strict=True)]
+            delays = [frames[i] - ends[ends <= frames[i]].max(initial=-RATE) for i in starts[1:]]
+            scores["boundary_accuracy"] = sum(delay < RATE for delay in delays) / cuts
+        events = [
+            candidate_clips[a:b] for a, b in zip(starts, [*starts[1:], len(candidate_clips)], strict=True)
+        ]
         brief = [len(event) <= _BRIEF_SECONDS * fps and needle not in event for event in events]
-        found["brief_events"] = float(np.mean(brief))
-    return found
+        scores["brief_events"] = float(np.mean(brief))
+    return scores

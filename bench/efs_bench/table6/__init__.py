@@ -6,7 +6,7 @@ STAGES = {
     "semantic_signal": "Semantic Signal",
     "selection": "EFS Selection",
 }
-# The mean seconds of Video-MME's three classes.
+# The mean video length in seconds for each of Video-MME's three duration classes.
 LENGTHS = {"short": 81, "medium": 520, "long": 2470}
 
 # Table 6 of arXiv 2603.00983: seconds for short, medium and long. Its overall column is their mean.

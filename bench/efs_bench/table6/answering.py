@@ -1,4 +1,4 @@
-"""The answering model's share of the time, for the table's last row."""
+"""Time the answering model, for the table's last row."""
 
 from time import perf_counter
 
@@ -8,10 +8,17 @@ import transformers
 
 from efs_bench.questions import QUESTIONS
 
-_TOKENS = 8  # an answer to a multiple-choice question
+_TOKENS = 8  # enough to answer a multiple-choice question
 
 
 class Answerer:
+    """Load and warm up a transformers video-language model for timing.
+
+    Args:
+        name: The model's Hub name or folder.
+        device: The torch device to run it on.
+    """
+
     def __init__(self, name: str, device: str) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
@@ -23,6 +30,7 @@ class Answerer:
         self.seconds(np.zeros((2, 224, 224, 3), np.uint8))
 
     def seconds(self, frames: np.ndarray) -> float:
+        """Time preprocessing and an eight-token answer for N x H x W x 3 `frames`, in seconds."""
         began = perf_counter()
         turn = [{"role": "user", "content": [{"type": "video"}, {"type": "text", "text": QUESTIONS[0]}]}]
         prompt = self._processor.apply_chat_template(turn, add_generation_prompt=True)

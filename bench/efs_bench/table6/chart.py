@@ -1,4 +1,4 @@
-"""The table as a picture: each stage's busy time, and the wall time."""
+"""A bar chart of each stage's busy time and the total wall time."""
 
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,13 @@ _COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#333333"]
 
 
 def draw(report: dict[str, Any], path: Path) -> None:
-    # The paper's bars would dwarf or flatter those of shorter videos.
+    """Save a report's timing table as a PNG bar chart.
+
+    Args:
+        report: The measurements, with the result of `tabulate` under the key `table`.
+        path: The file to create. It must not exist.
+    """
+    # Leave out the paper's bars if the videos are scaled, because the times would not be comparable.
     table = {
         name: rows for name, rows in report["table"].items() if name != PAPER_NAME or report["scale"] == 1
     }

@@ -1,4 +1,4 @@
-"""The command's flags and files."""
+"""The flags and output files of `efs-bench table6`."""
 
 import json
 from pathlib import Path
@@ -97,6 +97,7 @@ def table6(
 
 
 def _parse(text: str) -> dict[str, Any]:
+    """Parse the FLAG=VALUE pairs of one `--compare` into back-end options."""
     flags: dict[str, Any] = {}
     for pair in text.split(","):
         name, _, value = (part.strip() for part in pair.partition("="))

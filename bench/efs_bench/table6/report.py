@@ -1,4 +1,4 @@
-"""From each video's measurements to the table's cells, and the table on a terminal."""
+"""Turn the per-video measurements into the timing table, and print it."""
 
 from statistics import mean
 from typing import Any
@@ -8,7 +8,7 @@ from efs_fast.cli.output import print_line, print_table
 
 PAPER_NAME = "paper (A800)"
 Table = dict[str, dict[str, dict[str, float]]]
-"""By contender, figure and length."""
+"""Values by contender, then row, then length class."""
 
 _MEANS = [
     *STAGES,
@@ -36,7 +36,10 @@ _ROWS = {
 
 
 def tabulate(report: dict[str, Any]) -> Table:
-    """A cell is the mean over a class's videos, and `overall` is the mean of the classes."""
+    """Compute the table's cells from a report's per-video measurements.
+
+    Each cell is the mean over the videos of one length class. `overall` is the mean of the classes.
+    """
     videos = report["videos"]
 
     def cells(values: list[float]) -> dict[str, float]:
@@ -47,24 +50,28 @@ def tabulate(report: dict[str, Any]) -> Table:
         means = {name: mean(group) for name, group in groups.items() if group}
         return means | {"overall": mean(means.values())}
 
-    def ratio(above: dict[str, float], below: dict[str, float]) -> dict[str, float]:
-        return {length: above[length] / below[length] for length in above}
+    def ratio(numerators: dict[str, float], denominators: dict[str, float]) -> dict[str, float]:
+        return {length: numerators[length] / denominators[length] for length in numerators}
 
     paper = {row: dict(zip(LENGTHS, seconds, strict=True)) for row, seconds in PAPER.items()}
     table = {PAPER_NAME: {row: cells([paper[row][video["length"]] for video in videos]) for row in paper}}
     baseline = report["contenders"]["baseline"]["videos"]
-    floor = cells([v["candidates"] * report["flops_per_frame"] / report["ceiling_flops"] for v in baseline])
+    seconds_at_ceiling = cells(
+        [v["candidates"] * report["flops_per_frame"] / report["ceiling_flops"] for v in baseline]
+    )
     for name, contender in report["contenders"].items():
         results = contender["videos"]
-        table[name] = rows = {row: cells([r[row] for r in results]) for row in _MEANS if row in results[0]}
-        if results[0].get("config", {}).get("precision") != "int8":  # which has another ceiling
-            rows["ceiling_share"] = ratio(floor, rows["total"])
+        table[name] = rows = {
+            row: cells([result[row] for result in results]) for row in _MEANS if row in results[0]
+        }
+        if results[0].get("config", {}).get("precision") != "int8":  # INT8 has a different ceiling
+            rows["ceiling_share"] = ratio(seconds_at_ceiling, rows["total"])
         if name != "baseline":
             rows["speed_up"] = ratio(table["baseline"]["total"], rows["total"])
             rows["further_speed_up"] = ratio(table["baseline"]["total"], rows["further_median"])
             pairs = zip(results, baseline, strict=True)
             rows["same_picks"] = cells(
-                [len({*a["picks"]} & {*b["picks"]}) / len(a["picks"]) for a, b in pairs]
+                [len({*ours["picks"]} & {*theirs["picks"]}) / len(ours["picks"]) for ours, theirs in pairs]
             )
             if report["answer_model"]:
                 rows["answering"] = cells([video["answering"] for video in videos])
@@ -72,6 +79,7 @@ def tabulate(report: dict[str, Any]) -> Table:
 
 
 def caveats(report: dict[str, Any]) -> list[str]:
+    """Return the warning lines for a report that used scaled videos or random weights."""
     scaled = (
         f"SCALED: the videos have {report['scale']:g} of the paper's lengths; its own figures are not scaled"
     )
@@ -81,6 +89,12 @@ def caveats(report: dict[str, Any]) -> list[str]:
 
 
 def shown(value: float, unit: str = "seconds") -> str:
+    """Format a table value.
+
+    Args:
+        value: The number to format.
+        unit: `seconds` gives a plain number, `times` a factor such as 1.5x, and `share` a percentage.
+    """
     if unit == "share":
         return f"{value:.0%}"
     digits = f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
@@ -88,6 +102,7 @@ def shown(value: float, unit: str = "seconds") -> str:
 
 
 def print_report(report: dict[str, Any]) -> None:
+    """Print the machine, the timing table, and each contender's start-up time and memory."""
     machine, table = report["machine"], report["table"]
     lengths = list(table["baseline"]["total"])
     videos = ", ".join(f"{video['name']} ({video['seconds']:.0f} s)" for video in report["videos"])
@@ -111,15 +126,15 @@ def print_report(report: dict[str, Any]) -> None:
 
     columns = ["", "ran on", "build s", "start-up s", "warm-up s", "peak host GB", "peak GPU GB"]
     rows = []
-    for name, found in report["contenders"].items():
-        config = found["videos"][-1].get("config")
+    for name, contender in report["contenders"].items():
+        config = contender["videos"][-1].get("config")
         backends = (
             "{decoder} decoder, {engine} {precision}, {kernels} kernels".format(**config)
             if config
             else "decord, transformers, NumPy"
         )
         figures = [
-            found.get(key)
+            contender.get(key)
             for key in ("build_seconds", "start_up_seconds", "warm_up_seconds", "host_gb", "gpu_gb")
         ]
         rows.append([name, backends, *(shown(value) if value else "" for value in figures)])

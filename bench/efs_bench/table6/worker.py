@@ -1,4 +1,4 @@
-"""An object in a process of its own, so that its memory and threads are its own."""
+"""Run an object in its own process, so that it shares no memory or threads with other contenders."""
 
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -11,28 +11,47 @@ from typing import Any
 
 from efs_fast.base.errors import EfsError, first_line
 
-_held: Any = None
+_instance: Any = None
 
 
 class Worker(ExitStack):
-    """Makes `kind(*arguments)`. `free_gpu_bytes` is read around each call, while other workers are idle."""
+    """Create an object in a child process, and call its methods there.
+
+    Args:
+        name: The name to use in reports and errors.
+        free_gpu_bytes: Returns the GPU's free memory. It is read before and after each call, so other
+            workers must be idle meanwhile.
+        kind: The object's class, as `module:Class`.
+        *arguments: Arguments for the class's constructor.
+
+    Raises:
+        EfsError: If the constructor fails or the process dies.
+    """
 
     def __init__(self, name: str, free_gpu_bytes: Callable[[], int], kind: str, *arguments: Any) -> None:
         super().__init__()
         self.name, self._free, self._gpu_bytes, self._peak_gpu_bytes = name, free_gpu_bytes, 0, 0
         self._pool = ProcessPoolExecutor(1, get_context("spawn"))
         began = perf_counter()
-        with ExitStack() as unless_started:
-            unless_started.enter_context(self._pool)
+        with ExitStack() as close_on_failure:
+            close_on_failure.enter_context(self._pool)
             self._run(_make, kind, arguments)
-            self.push(unless_started.pop_all())
+            self.push(close_on_failure.pop_all())
         self.start_up_seconds = perf_counter() - began
 
     def call(self, method: str, *arguments: Any) -> Any:
+        """Call a method of the object in the child process, and return its result.
+
+        Raises:
+            EfsError: If the method fails or the process dies.
+        """
         return self._run(_call, method, arguments)
 
     def peak_memory(self) -> dict[str, float]:
-        """torch keeps what it has once allocated on a GPU, so the level after a call is the peak."""
+        """Return the child's peak host and GPU memory in GB, as `host_gb` and `gpu_gb`.
+
+        torch keeps GPU memory once it has allocated it, so the usage after a call is that call's peak.
+        """
         return {"host_gb": self._run(_peak_bytes) / 1e9, "gpu_gb": self._peak_gpu_bytes / 1e9}
 
     def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -41,7 +60,7 @@ class Worker(ExitStack):
             result = self._pool.submit(function, *arguments).result()
         except EfsError:
             raise
-        except Exception as error:  # of decord or transformers, or a crash
+        except Exception as error:  # an error from decord or transformers, or a crashed process
             raise EfsError(f"{self.name} failed: {first_line(error)}") from error
         self._gpu_bytes += free - self._free()
         self._peak_gpu_bytes = max(self._peak_gpu_bytes, self._gpu_bytes)
@@ -49,15 +68,15 @@ class Worker(ExitStack):
 
 
 def _make(kind: str, arguments: tuple[Any, ...]) -> None:
-    global _held
-    _held = resolve_name(kind)(*arguments)
+    global _instance
+    _instance = resolve_name(kind)(*arguments)
 
 
 def _call(method: str, arguments: tuple[Any, ...]) -> Any:
-    return getattr(_held, method)(*arguments)
+    return getattr(_instance, method)(*arguments)
 
 
 def _peak_bytes() -> int:
-    # Not ru_maxrss, which starts from the parent's.
+    # ru_maxrss would be wrong here, because a child process inherits its parent's value.
     status = Path("/proc/self/status").read_text()
     return 1024 * int(status.partition("VmHWM:")[2].split()[0])
