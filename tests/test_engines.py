@@ -139,26 +139,63 @@ def test_auto_reports_a_wrong_engine_takes_the_next_and_remembers(cache, monkeyp
     assert (loaded.engine, loaded.warnings) == ("onnx", [])
 
 
-def test_out_of_memory_frees_memory_and_then_halves_the_batch(cache, replace_run):
-    sizes, spare, room = [], [True], 5
+class Card:
+    """Stands in for a GPU that has memory for `room` rows."""
 
-    def limited(run, x):
-        sizes.append(len(x))
-        if len(x) > room:
+    def __init__(self, runner, replace_run, room):
+        self.runner, self.room, self.attempts = runner, room, []
+        replace_run(runner, self.run)
+
+    def run(self, run, x):
+        self.attempts.append(len(x))
+        if len(x) > self.room:
             raise torch.OutOfMemoryError
         return run(x)
 
-    runner = Runner(
-        Runtime("torch", torch.device("cpu"), "fp32", cache, free_memory=lambda: spare and spare.pop()), GRAPH
-    )
-    replace_run(runner, limited)
-    x = torch.rand(16, 8)
-    assert torch.allclose(runner(x), Affine()(x), atol=1e-6)
-    runner(x[:6])
-    assert sizes == [16, 16, 8, 4, 4, 4, 4, 4, 2]
-    room = 0
+    def sizes_tried(self, rows):
+        """Make one call, check its result, and return the size of each attempt."""
+        self.attempts, x = [], torch.rand(rows, 8)
+        assert torch.allclose(self.runner(x), Affine()(x), atol=1e-5)
+        return self.attempts
+
+
+@pytest.fixture
+def card(cache, replace_run):
+    return Card(Runner(runtime(cache, "torch"), GRAPH), replace_run, room=5)
+
+
+def test_out_of_memory_frees_memory_and_then_halves_the_batch(cache, replace_run):
+    spare = [True]
+    freeing = Runtime("torch", torch.device("cpu"), "fp32", cache, free_memory=lambda: spare and spare.pop())
+    card = Card(Runner(freeing, GRAPH), replace_run, room=5)
+    assert card.sizes_tried(16) == [16, 16, 8, 4, 4, 4, 4]
+    card.room = 0
     with pytest.raises(EngineError, match="too little free memory for affine"):
-        runner(x)
+        card.sizes_tried(16)
+
+
+def test_a_passing_memory_shortage_does_not_shrink_the_next_call(card):
+    for _ in range(3):
+        card.room = 1
+        assert card.sizes_tried(3) == [3, 1, 1, 1]
+        card.room = 64
+        assert card.sizes_tried(64) == [64]
+
+
+def test_a_card_that_stays_full_is_seldom_tried_at_full_size(card):
+    failed = []
+    for call in range(40):
+        if card.sizes_tried(8) != [4, 4]:
+            failed.append(call)
+        assert card.sizes_tried(2) == [2]  # which says nothing about room for eight
+    assert failed == [0, 1, 18, 35]
+
+
+def test_batches_grow_back_once_a_full_card_has_room(card):
+    for _ in range(2):
+        assert card.sizes_tried(8) == [8, 4, 4]
+    card.room = 64
+    assert [card.sizes_tried(8) for _ in range(18)] == [[4, 4]] * 16 + [[8]] * 2
 
 
 class Greedy(Affine):
@@ -167,16 +204,20 @@ class Greedy(Affine):
 
 
 @pytest.mark.cuda
-def test_a_full_gpu_means_smaller_batches(cache):
+def test_a_full_gpu_means_smaller_batches_until_it_has_room(cache, replace_run):
     runner, x = Runner(runtime(cache, "torch", device="cuda"), replace(GRAPH, load=Greedy)), torch.rand(64, 8)
-    runner.load()
+    sizes = []
+    replace_run(runner, lambda run, batch: sizes.append(len(batch)) or run(batch))
     allowed = torch.cuda.memory_reserved(0) + 1e9
     torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info(0)[1], 0)
     try:
         assert torch.allclose(runner(x).cpu(), Affine()(x), atol=1e-5)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0, 0)
-    assert runner._most_rows < 64
+    assert sizes[0] == 64 and sizes[-1] < 64
+    sizes.clear()
+    assert torch.allclose(runner(x).cpu(), Affine()(x), atol=1e-5)
+    assert sizes == [64]
 
 
 def test_a_missing_library_is_named_with_its_remedy(cache, monkeypatch):

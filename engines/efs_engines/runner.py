@@ -1,6 +1,6 @@
 """A graph as callers use it: loaded at first use, fed from any device, in batches that fit."""
 
-from threading import RLock
+from threading import Lock, RLock
 
 import torch
 from torch import Tensor
@@ -13,6 +13,8 @@ from efs_engines.runtime import Loaded, Runtime
 # probes may come from another.
 LOADING = RLock()
 
+_BACKOFF_CALLS = 16
+
 
 class Runner:
     """Threads may share it."""
@@ -20,7 +22,7 @@ class Runner:
     def __init__(self, runtime: Runtime, graph: Graph) -> None:
         self.graph, self._runtime = graph, runtime
         self.loaded: Loaded | None = None
-        self._most_rows = graph.batch.most
+        self._backoff = _Backoff()
 
     def load(self) -> Loaded:
         if self.loaded is None:
@@ -30,12 +32,14 @@ class Runner:
 
     def __call__(self, batch: Tensor, *shared: Tensor) -> Tensor:
         run, device = self.load().run, self._runtime.device
+        rows = first_rows = self._backoff.rows_to_try(min(len(batch), self.graph.batch.most))
         while True:
-            rows = min(self._most_rows, len(batch))
             try:
                 others = [_upload(tensor, device) for tensor in shared]
                 outputs = [run(_upload(part, device), *others) for part in batch.split(rows)]
-                return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+                output = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+                self._backoff.record(rows, was_halved=rows < first_rows)
+                return output
             except torch.OutOfMemoryError:
                 pass  # handled below, once the exception has let go of the failed call's tensors
             if not self._runtime.free_memory():
@@ -43,7 +47,37 @@ class Runner:
                     raise EngineError(
                         f"{device} has too little free memory for {self.graph.name} on one frame"
                     )
-                self._most_rows = rows // 2
+                rows //= 2
+
+
+class _Backoff:
+    """Keeps batches small for a while on a device that runs out of memory repeatedly.
+
+    One shortage may be a passing one, so it changes nothing. After a second with no recovery in between,
+    the next `_BACKOFF_CALLS` larger calls start at the size that fitted. Then the full size is tried again.
+    """
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._fitted_rows = 0  # the size that ran after the last shortage; 0 once memory has recovered
+        self._calls_left = 0
+
+    def rows_to_try(self, wanted_rows: int) -> int:
+        """Return the batch size that a call should start with."""
+        with self._lock:
+            if self._calls_left and wanted_rows > self._fitted_rows:
+                self._calls_left -= 1
+                return self._fitted_rows
+            return wanted_rows
+
+    def record(self, rows: int, was_halved: bool) -> None:
+        """Note that a call succeeded in batches of `rows`."""
+        with self._lock:
+            if was_halved:
+                self._calls_left = _BACKOFF_CALLS if self._fitted_rows else 0
+                self._fitted_rows = rows
+            elif rows >= 2 * self._fitted_rows:  # the size that failed fits again
+                self._fitted_rows = self._calls_left = 0
 
 
 def _upload(tensor: Tensor, device: torch.device) -> Tensor:
