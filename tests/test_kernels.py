@@ -1,8 +1,10 @@
 import os
+import shutil
 import subprocess
 import sys
 import tracemalloc
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -181,6 +183,34 @@ def test_cuda_kernels_that_fail_their_check_are_an_error(fault, monkeypatch):
     message = {"numpy": "does not work with NumPy 2.5.1", "picks": "picks differ"}[fault]
     with pytest.raises(KernelError, match=message):
         choose_kernels.__wrapped__("cuda", "cuda:0")
+
+
+def run_in_a_copy(program, folder, writable):
+    """Run `program` on a copy of the kernels in `folder`, with no home to write to, and return its output."""
+    package = folder / "efs_kernels"
+    shutil.copytree(Path(reference.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    # A file where a folder is needed stops even root, which ignores permissions.
+    home = folder / "home"
+    home.touch()
+    if not writable:
+        (package / "__pycache__").touch()
+    environment = os.environ | dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(home))
+    environment |= {"PYTHONPATH": str(folder), "NUMBA_ENABLE_CUDASIM": "0"}
+    return subprocess.check_output([sys.executable, "-c", program], env=environment, cwd=folder, text=True)
+
+
+@pytest.mark.parametrize("writable", [True, False])
+def test_numba_kernels_run_whether_or_not_they_can_be_cached(writable, tmp_path):
+    program = "import numpy; from efs_kernels.numba_kernels import _dot; print(_dot(*numpy.ones((2, 3))))"
+    assert run_in_a_copy(program, tmp_path, writable) == "3.0\n"
+    assert any(tmp_path.rglob("*.nbi")) == writable
+
+
+@pytest.mark.needs("numba_cuda")
+def test_cuda_kernels_load_from_a_read_only_install(tmp_path):
+    program = "import sys, unittest.mock; sys.modules['torch'] = unittest.mock.MagicMock(); "  # saves seconds
+    program += "from efs_kernels.cuda_kernels import refine; print(refine.targetoptions['max_registers'])"
+    assert run_in_a_copy(program, tmp_path, writable=False) == "64\n"
 
 
 def test_signals_are_left_as_they_were(kernels):

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from numba import config, cuda, float64
 
+from efs_kernels.compiling import cached_if_possible
 from efs_kernels.contract import EPS, KernelError, Params, Picks
 from efs_kernels.tensors import unit_signals
 
@@ -25,7 +26,7 @@ _THREADS, _REFINE_THREADS, _MAX_BLOCKS = (4, 4, 2) if SIMULATED else (256, 1024,
 
 _device = cuda.jit(device=True)
 # With more registers, a block would have no room for 1,024 threads.
-_kernel = cuda.jit(cache=True, **({} if SIMULATED else {"max_registers": 64}))
+_kernel = cached_if_possible(cuda.jit, **({} if SIMULATED else {"max_registers": 64}))
 
 
 def select(features: Any, relevance: Any, params: Params) -> Picks:

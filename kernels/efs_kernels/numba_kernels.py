@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from efs_kernels.compiling import cached_if_possible
 from efs_kernels.contract import EPS, Floats, Ints, Params, Picks, check_shapes, check_values, host_array
 
-_compiled = njit(cache=True, nogil=True)
+_compiled = cached_if_possible(njit, nogil=True)
 # Lets sums vectorise. Full fastmath would also assume that there is no NaN to find.
-_vectorised = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+_vectorised = cached_if_possible(njit, nogil=True, fastmath={"reassoc", "contract"})
 
 
 def select(features: Any, relevance: Any, params: Params) -> Picks:
