@@ -16,19 +16,36 @@ _FOLDER = re.compile(r"[0-9a-f]{32}(\.building)?")
 
 @dataclass(frozen=True)
 class Build:
+    """A finished entry of the build cache.
+
+    Attributes:
+        folder: Where the engine's files are.
+        description: What was built and for which engine, or why the build failed.
+        precision: The precision that was built, which may be wider than the one asked for. `none` marks the
+            record of a failed build.
+        size_bytes: The total size of the engine's files.
+    """
+
     folder: Path
     description: str
     precision: str
-    """What was built, which may be wider than what was asked for. `none` marks the record of a failure."""
     size_bytes: int
 
 
 class BuildCache:
+    """Keeps built engines under `root`, in one folder for each key. Processes may share it."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
 
     def find(self, key: str, verify: bool = True) -> Build | None:
-        """`verify` reads every byte: damaged weights would load, and give wrong answers."""
+        """Return the build stored under `key`, or None if it is missing or damaged.
+
+        Args:
+            key: The build's name, 32 hexadecimal digits.
+            verify: Whether to compare checksums as well as file sizes. This reads every byte, but damaged
+                weights would otherwise load and give wrong answers.
+        """
         folder = self.root / key
         try:
             record = json.loads((folder / _RECORD).read_bytes())
@@ -39,7 +56,18 @@ class BuildCache:
             return None
 
     def add(self, key: str, description: str, build: Callable[[Path], str]) -> Build:
-        """`build` fills a folder and returns the precision. Of several processes, one calls it."""
+        """Return the build stored under `key`, making it first if there is no sound one.
+
+        If several processes ask at once, one builds and the others wait for it.
+
+        Args:
+            key: The build's name, 32 hexadecimal digits.
+            description: Text to store with the build.
+            build: Fills the folder that it is given, and returns the precision that it built.
+
+        Raises:
+            OSError: If the cache is read-only or full.
+        """
         self.root.mkdir(parents=True, exist_ok=True)
         with self._lock(key):
             while not (found := self.find(key)):
@@ -60,9 +88,11 @@ class BuildCache:
             return found
 
     def builds(self) -> list[Build]:
+        """List the finished builds, without verifying their checksums."""
         return [build for key in self._keys() if (build := self.find(key, verify=False))]
 
     def clear(self) -> None:
+        """Delete every build, finished or not, and the engines' timing caches."""
         for key in self._keys():
             with self._lock(key):
                 self._remove(key)

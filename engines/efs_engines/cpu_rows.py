@@ -1,7 +1,8 @@
-"""On a CPU, each core takes whole rows of a batch through a model on its own.
+"""Runs a model on a CPU with each core working alone on its own rows of the batch.
 
-Cores that share every matrix product must meet after each one, so all stall whenever a decoder has
-borrowed one of them. One row's activations also stay in the cache.
+Cores that share a matrix product must wait for each other after every product, so all of them stall
+whenever a video decoder occupies one. Working alone avoids that, and keeps a row's activations in the
+cache.
 """
 
 import math
@@ -17,37 +18,49 @@ from efs_engines.graph import Graph, Run
 
 
 def by_rows(graph: Graph) -> bool:
-    """False for a graph that usually gets one row, which all cores must then share."""
+    """Return whether to divide the graph's batches among the cores by rows.
+
+    A graph that usually gets one row has nothing to divide, so all cores work on that row together.
+    """
     return graph.batch.usual > 1
 
 
 class Rows:
-    """`run` must use one thread, and allow several callers at once. torch does so within it."""
+    """Splits each batch among one thread for each core, and joins the outputs.
+
+    Args:
+        run: Runs the model. It must compute on one thread and allow several callers at once. A torch module
+            qualifies, because these threads each limit torch to one.
+        graph: Says how many rows a core takes at a time.
+    """
 
     def __init__(self, run: Run, graph: Graph) -> None:
         self._run, self._most_rows, self._threads = run, graph.rows_per_core, torch.get_num_threads()
         _pool(self._threads, os.getpid())
 
     def __call__(self, batch: Tensor, *shared: Tensor) -> Tensor:
+        """Run the model on `batch`. Every part of it gets the `shared` inputs whole."""
         parts = batch.split(min(self._most_rows, math.ceil(len(batch) / self._threads)))
         pool = _pool(self._threads, os.getpid())  # a forked child has none of its parent's threads
         return torch.cat(list(pool.map(lambda part: self._run(part, *shared), parts)))
 
 
 @cache
-def _pool(threads: int, process: int) -> ThreadPoolExecutor:
-    together = Barrier(threads)
+def _pool(threads: int, process_id: int) -> ThreadPoolExecutor:
+    """Return a pool whose threads each limit torch to one core. `process_id` only keys the cache."""
+    all_started = Barrier(threads)
 
-    def go_alone(_: int) -> None:
-        torch.get_num_threads()  # a thread's first call would undo the next line
+    def use_one_core(_: int) -> None:
+        torch.get_num_threads()  # torch sets a thread up at its first call, which would undo the next line
         torch.set_num_threads(1)
-        together.wait()  # so that each thread gets one of these calls
+        all_started.wait()  # so that each thread gets one of these calls
 
     pool = ThreadPoolExecutor(threads, "efs-model")
-    own = torch.get_num_threads()
+    callers_threads = torch.get_num_threads()
     try:
-        list(pool.map(go_alone, range(threads)))
+        list(pool.map(use_one_core, range(threads)))
     finally:
-        together.abort()  # after Ctrl-C, the rest would never come
-        torch.set_num_threads(own)  # the count is each thread's own, but new ones copy the last that was set
+        all_started.abort()  # after Ctrl-C, threads at the barrier would wait for ever
+        # Each thread has its own count, but a new thread copies the count that was set last.
+        torch.set_num_threads(callers_threads)
     return pool

@@ -13,10 +13,17 @@ OPSET = 23  # the first with attention as one operator
 
 
 def export_onnx(graph: Graph, precision: str, example: tuple[Tensor, ...], path: Path) -> None:
-    """The weights go beside `path`, in a file of the same name plus `.data`."""
-    exporter = logging.getLogger("torch.onnx")
-    level = exporter.level
-    exporter.setLevel(logging.ERROR)  # its notes are about its own internals
+    """Export a graph to an ONNX file in which each input's first axis may vary.
+
+    Args:
+        graph: The model to export.
+        precision: `fp32` or `fp16`.
+        example: Inputs to trace the model with.
+        path: The file to write. The weights go beside it, under the same name plus `.data`.
+    """
+    exporter_logger = logging.getLogger("torch.onnx")
+    level = exporter_logger.level
+    exporter_logger.setLevel(logging.ERROR)  # its warnings concern only the exporter's internals
     try:
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(
@@ -32,4 +39,4 @@ def export_onnx(graph: Graph, precision: str, example: tuple[Tensor, ...], path:
                 verbose=False,
             )
     finally:
-        exporter.setLevel(level)
+        exporter_logger.setLevel(level)

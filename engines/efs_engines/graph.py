@@ -17,7 +17,13 @@ Run = Callable[..., Tensor]
 
 @dataclass(frozen=True)
 class Axis:
-    """An input's first axis, the only one that may vary in length. Engines tune for `usual`."""
+    """An input's first axis, which is the only one that may vary in length.
+
+    Attributes:
+        name: The axis's name in an exported model.
+        usual: The length that engines tune for.
+        most: The greatest length that an engine must accept.
+    """
 
     name: str
     usual: int
@@ -26,44 +32,71 @@ class Axis:
 
 @dataclass(frozen=True)
 class Graph:
-    """A module with one output, whose first axis is the first input's.
+    """A torch module, with all that an engine needs to build and check it.
 
-    The module casts its inputs and its output itself, so their types do not depend on the precision.
+    The module has one output, with a row for each row of its first input. It casts its inputs and its
+    output itself, so their types do not depend on the precision.
+
+    Attributes:
+        name: What messages call the graph.
+        key: Identifies the graph in the build cache. It must change whenever the module's answers would.
+        load: Makes a new FP32 module on the CPU. It is called only when needed, and a cached engine may not
+            need it.
+        inputs: Each input's varying axis, by the input's name. The first input holds the batch. A batch
+            that is longer than its axis allows is split.
+        probes: Makes realistic inputs for the self-check. The first set is also traced for export, so none
+            of its axes may have length 1.
+        plain_probes: For a graph whose probes are another engine's output: makes the same probes with the
+            plain models, so that the self-check covers both engines.
+        output: What the output holds, which decides how the self-check compares it.
+        may_widen: Whether to build in FP32 if a lower precision fails the self-check.
+        rows_per_core: How many rows a CPU core takes at a time. More rows spread the cost of reading the
+            weights.
     """
 
     name: str
     key: str
-    """Changes whenever the module's answers would."""
     load: Callable[[], nn.Module]
-    """Makes a new FP32 module on the CPU. Called only when needed: a cached engine may not need it."""
     inputs: dict[str, Axis]
-    """By name. The first holds the batch; a larger one than its axis allows is split."""
     probes: Callable[[], Probes]
-    """Realistic inputs for the self-check. The first is also traced, so no axis of it may be 1 long."""
     plain_probes: Callable[[], Probes] | None = None
-    """For probes that another engine made: the same from plain models, so that both are checked."""
     output: Literal["features", "logits"] = "features"
     may_widen: bool = False
-    """Whether to build in FP32 if a lower precision fails the self-check."""
     rows_per_core: int = 1
-    """How many a CPU core takes at a time, to repay reading the weights."""
 
     @property
     def batch(self) -> Axis:
+        """Return the first input's axis, along which batches are split."""
         return next(iter(self.inputs.values()))
 
     def module(self, precision: str) -> nn.Module:
+        """Make a new module for inference on the CPU, in `fp32` or `fp16`."""
         return self.load().eval().requires_grad_(False).to(DTYPES[precision])
 
 
 class Engine(Protocol):
+    """The interface of an engine. Each `*_engine` module implements it."""
+
     @property
-    def PRECISIONS(self) -> tuple[str, ...]: ...
+    def PRECISIONS(self) -> tuple[str, ...]:
+        """Return the precisions that the engine offers."""
 
     def identity(self, device: torch.device) -> str:
-        """The library versions that a build is tied to. Raises `EngineError` if it cannot run here."""
+        """Return the library versions that a build is tied to.
+
+        Raises:
+            EngineError: If the engine cannot run on `device`, or is not installed.
+        """
 
     def build(self, graph: Graph, precision: str, probes: Probes, folder: Path) -> None:
-        """Writes what `load` needs."""
+        """Write the files that `load` needs.
 
-    def load(self, graph: Graph, precision: str, device: torch.device, folder: Path) -> Run: ...
+        Args:
+            graph: The model to build.
+            precision: One of `PRECISIONS`.
+            probes: Example inputs, of which the first may be traced.
+            folder: An empty folder to write to.
+        """
+
+    def load(self, graph: Graph, precision: str, device: torch.device, folder: Path) -> Run:
+        """Load what `build` wrote to `folder`, and return a function that runs it on `device`."""

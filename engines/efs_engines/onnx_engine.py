@@ -30,6 +30,7 @@ _NUMPY_TYPES = {
 
 
 def _onnxruntime(device: torch.device) -> ModuleType:
+    """Import ONNX Runtime, or raise `EngineError` with a remedy if it cannot run on `device`."""
     remedy = (
         f"uninstall onnxruntime and onnxruntime-gpu, which overwrite each other, then {INSTALL_GPU}"
         if device.type == "cuda"
@@ -45,19 +46,22 @@ def _onnxruntime(device: torch.device) -> ModuleType:
 
 
 def identity(device: torch.device) -> str:
+    """Return the ONNX Runtime version and the opset, or raise `EngineError` if it cannot run on `device`."""
     return f"onnxruntime {_onnxruntime(device).__version__}, opset {OPSET}"
 
 
 def build(graph: Graph, precision: str, probes: Probes, folder: Path) -> None:
+    """Export the graph to an ONNX file in `folder`."""
     export_onnx(graph, precision, probes[0], folder / _FILE)
 
 
 def load(graph: Graph, precision: str, device: torch.device, folder: Path) -> Run:
+    """Open the ONNX file in `folder`, and return a function that runs it on `device`."""
     ort = _onnxruntime(device)
     options = ort.SessionOptions()
     options.log_severity_level = 3
-    rows = device.type == "cpu" and by_rows(graph)
-    options.intra_op_num_threads = 1 if rows else torch.get_num_threads()
+    split_by_rows = device.type == "cpu" and by_rows(graph)
+    options.intra_op_num_threads = 1 if split_by_rows else torch.get_num_threads()
     # Each session has its own threads. Idle ones would spin on cores that the next stage needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     providers: list[Any] = ["CPUExecutionProvider"]
@@ -67,26 +71,31 @@ def load(graph: Graph, precision: str, device: torch.device, folder: Path) -> Ru
             0,
             (_CUDA, {"device_id": device.index, "use_tf32": 0, "arena_extend_strategy": "kSameAsRequested"}),
         )
-    with _translated():
+    with _translate_errors():
         session = ort.InferenceSession(str(folder / _FILE), options, providers, enable_fallback=0)
-    # Even so, ONNX Runtime moves to the CPU with only a log line if the GPU's libraries do not load.
+    # If the GPU's libraries do not load, ONNX Runtime falls back to the CPU anyway, and only logs it.
     if device.type == "cuda" and _CUDA not in session.get_providers():
         raise EngineError("ONNX Runtime could not start on the GPU; check its CUDA and cuDNN libraries")
     run = _Session(session, list(graph.inputs), device)
-    return Rows(run, graph) if rows else run
+    return Rows(run, graph) if split_by_rows else run
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
-    """ONNX Runtime's errors share no base class, and running out of memory has none of its own."""
+def _translate_errors() -> Iterator[None]:
+    """Turn ONNX Runtime's errors into `torch.OutOfMemoryError` or `EngineError`.
+
+    They share no base class, and only the message shows that memory ran out.
+    """
     try:
         yield
     except Exception as error:
-        full = any(sign in str(error) for sign in ("Failed to allocate memory", "out of memory"))
-        raise (torch.OutOfMemoryError if full else EngineError)(str(error)) from error
+        out_of_memory = any(sign in str(error) for sign in ("Failed to allocate memory", "out of memory"))
+        raise (torch.OutOfMemoryError if out_of_memory else EngineError)(str(error)) from error
 
 
 class _Session:
+    """Runs an ONNX Runtime session directly on torch tensors, without copying them."""
+
     def __init__(self, session: Any, names: list[str], device: torch.device) -> None:
         self._session, self._names, self._device = session, names, device
         (output,) = session.get_outputs()
@@ -97,16 +106,16 @@ class _Session:
         output = torch.empty(len(inputs[0]), *self._row_shape, dtype=self._dtype, device=self._device)
         binding = self._session.io_binding()
         for name, tensor in zip(self._names, inputs, strict=True):
-            binding.bind_input(name, *self._describe(tensor))
-        binding.bind_output("output", *self._describe(output))
+            binding.bind_input(name, *self._binding_arguments(tensor))
+        binding.bind_output("output", *self._binding_arguments(output))
         if self._device.type == "cuda":
             # ONNX Runtime works on its own stream, and waits for it before it returns.
             torch.cuda.current_stream(self._device).synchronize()
-        with _translated():
+        with _translate_errors():
             self._session.run_with_iobinding(binding)
         return output
 
-    def _describe(self, tensor: Tensor) -> tuple[Any, ...]:
+    def _binding_arguments(self, tensor: Tensor) -> tuple[Any, ...]:
         device = self._device
         return (
             device.type,

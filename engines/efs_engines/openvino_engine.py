@@ -24,29 +24,32 @@ PRECISIONS = ("fp32", "int8")
 _FILE = "model.xml"
 # Activations are scaled afresh for each group of this many values. A transformer's have outliers, and
 # one scale for a whole row or tensor ruins the features.
-_GROUP = 128
-_starting, _used = Lock(), Event()
+_GROUP_SIZE = 128
+_setup_lock, _has_run = Lock(), Event()
 
 
 @cache
 def _openvino() -> Any:
+    """Import OpenVINO without its telemetry, or raise `EngineError` if that fails."""
     if missing := [name for name in ("openvino", "onnx", "onnxscript") if not find_spec(name)]:
         remedy = 'install the openvino extra (in a clone of efs-fast: pip install ".[openvino]")'
         raise EngineError(f"it needs {', '.join(missing)}; {remedy}")
-    # Merely importing it reports to its maker, unless the package that does so seems to be missing.
-    hidden = "openvino_telemetry"
-    with _starting:
-        before, sys.modules[hidden] = sys.modules.get(hidden), None  # type: ignore[assignment]
+    # Importing OpenVINO sends usage data unless its telemetry package seems to be missing, so hide that.
+    telemetry = "openvino_telemetry"
+    with _setup_lock:
+        already_imported, sys.modules[telemetry] = sys.modules.get(telemetry), None  # type: ignore[assignment]
         try:
             return import_module("openvino")
         except ImportError as error:
             raise EngineError(f"OpenVINO cannot be imported: {error}") from error
         finally:
-            sys.modules.pop(hidden)
-            sys.modules.update({hidden: before} if before else {})
+            sys.modules.pop(telemetry)
+            if already_imported:
+                sys.modules[telemetry] = already_imported
 
 
 def identity(device: torch.device) -> str:
+    """Return the OpenVINO version and the processor's name, or raise `EngineError` if it cannot run here."""
     if device.type != "cpu":
         raise EngineError("it runs on a CPU; use device cpu")
     ov = _openvino()
@@ -55,57 +58,60 @@ def identity(device: torch.device) -> str:
 
 
 def build(graph: Graph, precision: str, probes: Probes, folder: Path) -> None:
+    """Convert the graph to an OpenVINO model in `folder`, with 8-bit weights for `int8`."""
     ov = _openvino()
     with TemporaryDirectory(dir=folder) as scratch:
         export_onnx(graph, "fp32", probes[0], Path(scratch, "model.onnx"))
         model = ov.Core().read_model(Path(scratch, "model.onnx"))
         if precision == "int8":
-            _compress(model)
+            _quantize_weights(model)
         ov.save_model(model, folder / _FILE, compress_to_fp16=False)
 
 
-def _compress(model: Any) -> None:
-    """Stores each weight matrix as bytes, with a scale and a zero point for each output."""
+def _quantize_weights(model: Any) -> None:
+    """Store each weight matrix as bytes, with a scale and a zero point for each output."""
     op = import_module("openvino.opset13")
-    for product in model.get_ops():
-        if product.get_type_name() != "MatMul":
+    for matmul in model.get_ops():
+        if matmul.get_type_name() != "MatMul":
             continue
-        source = product.input_value(1).get_node()
+        source = matmul.input_value(1).get_node()
         if source.get_type_name() != "Constant" or len(source.shape) != 2:
             continue
-        weights = source.data if product.get_transpose_b() else source.data.T
-        if weights.shape[1] % _GROUP:
+        weights = source.data if matmul.get_transpose_b() else source.data.T
+        if weights.shape[1] % _GROUP_SIZE:
             continue
         low, high = weights.min(1, keepdims=True, initial=0), weights.max(1, keepdims=True, initial=0)
         scale = np.maximum((high - low) / 255, np.float32(1e-30))
-        zero = np.rint(-low / scale)
+        zero_point = np.rint(-low / scale)
         stored, offset = (
             op.convert(op.constant(np.ascontiguousarray(values.clip(0, 255), np.uint8)), np.float32)
-            for values in (np.rint(weights / scale) + zero, zero)
+            for values in (np.rint(weights / scale) + zero_point, zero_point)
         )
         restored = op.multiply(op.subtract(stored, offset), op.constant(scale))
-        product.input(1).replace_source_output(restored.output(0))
-        product.set_transpose_b(True)
+        matmul.input(1).replace_source_output(restored.output(0))
+        matmul.set_transpose_b(True)
 
 
 def load(graph: Graph, precision: str, device: torch.device, folder: Path) -> Run:
+    """Compile the model in `folder` for this CPU, and return a function that runs it."""
     threads = torch.get_num_threads()
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",  # or it takes BF16 where the processor has it
-        "DYNAMIC_QUANTIZATION_GROUP_SIZE": _GROUP if precision == "int8" else 0,
+        "INFERENCE_PRECISION_HINT": "f32",  # the default is BF16 where the processor has it
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": _GROUP_SIZE if precision == "int8" else 0,
         "INFERENCE_NUM_THREADS": threads,
         "NUM_STREAMS": threads if by_rows(graph) else 1,
         "ENABLE_CPU_PINNING": False,  # other models and the decoders use the same cores
     }
-    compiled, mine = _openvino().Core().compile_model(folder / _FILE, "CPU", settings), local()
+    compiled = _openvino().Core().compile_model(folder / _FILE, "CPU", settings)
+    per_thread = local()
 
     def run(*inputs: Tensor) -> Tensor:
-        # Its bindings set themselves up at first use, and deadlock if two threads get there together.
-        with nullcontext() if _used.is_set() else _starting:
-            if not hasattr(mine, "request"):
-                mine.request = compiled.create_infer_request()
-            output = mine.request.infer([tensor.contiguous().numpy() for tensor in inputs])[0]
-            _used.set()
+        # OpenVINO's bindings set themselves up at first use, and deadlock if two threads do so together.
+        with nullcontext() if _has_run.is_set() else _setup_lock:
+            if not hasattr(per_thread, "request"):
+                per_thread.request = compiled.create_infer_request()
+            output = per_thread.request.infer([tensor.contiguous().numpy() for tensor in inputs])[0]
+            _has_run.set()
         return torch.from_numpy(output)
 
     return Rows(run, graph) if by_rows(graph) else run

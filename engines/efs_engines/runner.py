@@ -17,7 +17,12 @@ _BACKOFF_CALLS = 16
 
 
 class Runner:
-    """Threads may share it."""
+    """Runs a graph on a runtime, loading it at first use. Threads may share it.
+
+    Attributes:
+        graph: The model that it runs.
+        loaded: The loaded engine, or None before the first use.
+    """
 
     def __init__(self, runtime: Runtime, graph: Graph) -> None:
         self.graph, self._runtime = graph, runtime
@@ -25,18 +30,34 @@ class Runner:
         self._backoff = _Backoff()
 
     def load(self) -> Loaded:
+        """Return the loaded engine, building and loading it on the first call."""
         if self.loaded is None:
             with LOADING:
                 self.loaded = self.loaded or self._runtime.load(self.graph)
         return self.loaded
 
     def __call__(self, batch: Tensor, *shared: Tensor) -> Tensor:
+        """Run the graph, splitting the batch if it is too long for the graph or for the free memory.
+
+        When memory runs out, the runtime is first asked to free some. Once it has none to free, the batch
+        is halved until it fits. Later calls start smaller only if shortages repeat; see `_Backoff`.
+
+        Args:
+            batch: The first input, on any device.
+            *shared: The other inputs, on any device. Every part of the batch gets them whole.
+
+        Returns:
+            One output row for each row of `batch`, on the runtime's device.
+
+        Raises:
+            EngineError: If the graph cannot be loaded, or not even one row fits in memory.
+        """
         run, device = self.load().run, self._runtime.device
         rows = first_rows = self._backoff.rows_to_try(min(len(batch), self.graph.batch.most))
         while True:
             try:
-                others = [_upload(tensor, device) for tensor in shared]
-                outputs = [run(_upload(part, device), *others) for part in batch.split(rows)]
+                shared_inputs = [_upload(tensor, device) for tensor in shared]
+                outputs = [run(_upload(part, device), *shared_inputs) for part in batch.split(rows)]
                 output = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
                 self._backoff.record(rows, was_halved=rows < first_rows)
                 return output
@@ -81,7 +102,7 @@ class _Backoff:
 
 
 def _upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """From pinned memory the copy is queued, and the host goes on to prepare the next one."""
+    """Move a tensor to `device`. Pinning lets the host go on to the next batch while the copy is queued."""
     if device.type == "cuda" and tensor.device.type == "cpu":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)

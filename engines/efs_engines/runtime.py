@@ -1,4 +1,4 @@
-"""Engines on one device and precision: which one runs a graph, built and checked if need be."""
+"""Chooses the engine that runs a graph, and builds and checks it if it is not in the cache."""
 
 import hashlib
 import platform
@@ -24,21 +24,43 @@ _AUTO = {"cpu": ["onnx", "torch"], "cuda": ["tensorrt", "torch"]}
 
 @dataclass(frozen=True)
 class Loaded:
+    """A graph that is ready to run.
+
+    Attributes:
+        run: Takes tensors on the runtime's device, and returns the output there.
+        engine: The name of the engine that runs it.
+        precision: The precision that it runs in.
+        warnings: Why this is not the first choice of engine, or not the precision that was asked for.
+    """
+
     run: Run
     engine: str
     precision: str
     warnings: list[str]
-    """Why this is not the first choice of engine, or not the precision that was asked for."""
 
 
 def load_engine(name: str) -> Engine:
+    """Import and return the module of the engine called `name`."""
     return import_module(ENGINES[name])
 
 
 class Runtime:
-    """`announce(text)` is entered around each slow step.
+    """Loads graphs for one device and precision, each on the best engine that works for it.
 
-    `free_memory()` is called when the GPU is full, and says whether it freed any.
+    Args:
+        engine: A name in `ENGINES`, or `auto`.
+        device: Where the graphs run.
+        precision: One of `PRECISIONS`.
+        cache: Where built engines are kept.
+        announce: Takes the description of a slow step, and returns a context manager to run the step in.
+        free_memory: Called when the GPU is full. Returns whether it freed any memory.
+
+    Attributes:
+        identities: The versions, precision and hardware of each usable engine, by name. It holds the named
+            engine, or for `auto` each that can run here, best first.
+
+    Raises:
+        EngineError: If the named engine cannot run here.
     """
 
     def __init__(
@@ -53,10 +75,9 @@ class Runtime:
         self.device, self.precision, self.free_memory = device, precision, free_memory
         self._cache, self._announce = cache, announce
         self.identities: dict[str, str] = {}
-        """The named engine, or for `auto` each that can run here, best first."""
         hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
         if engine == "auto" and precision == "int8":
-            engine = "openvino"  # the only one that has it
+            engine = "openvino"  # the only engine that offers INT8
         for name in _AUTO[device.type] if engine == "auto" else [engine]:
             try:
                 if precision not in (offered := load_engine(name).PRECISIONS):
@@ -69,11 +90,17 @@ class Runtime:
                     raise EngineError(f"engine {name} cannot run: {error}") from error
 
     def synchronize(self) -> None:
-        # Not the whole device: that is an error while another thread captures a CUDA graph.
+        """Wait for the work that is queued on the current CUDA stream. On a CPU, do nothing."""
+        # Waiting for the whole device would be an error while another thread captures a CUDA graph.
         if self.device.type == "cuda":
             torch.cuda.current_stream(self.device).synchronize()
 
     def load(self, graph: Graph) -> Loaded:
+        """Load a graph on the first engine that works, building and checking it if it is not cached.
+
+        Raises:
+            EngineError: If the last engine fails too. It is a `SelfCheckError` if its answers were wrong.
+        """
         *preferred, last = self.identities
         warnings: list[str] = []
         with torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext():
@@ -87,7 +114,8 @@ class Runtime:
                     return self._load(graph, name, warnings)
                 except EngineError as error:
                     warnings.append(f"{error}; the next engine took over")
-                    if "memory" in str(error).lower() or isinstance(error.__cause__, OSError):  # it may pass
+                    # A lack of memory or a disk fault may pass, so neither is remembered.
+                    if "memory" in str(error).lower() or isinstance(error.__cause__, OSError):
                         continue
                     with suppress(OSError):
                         self._cache.add(failure_key, warnings[-1], lambda _: "none")
@@ -100,17 +128,17 @@ class Runtime:
     def _load(self, graph: Graph, name: str, warnings: list[str]) -> Loaded:
         key, precision = self._key(graph, name), self.precision
         folder = self._cache.root / key
-        with _blamed(f"engine {name} failed on {graph.name}"):
+        with _as_engine_error(f"engine {name} failed on {graph.name}"):
             # Plain FP32 torch on the CPU is what the others are checked against.
             if (name, self.device.type, precision) != ("torch", "cpu", "fp32"):
                 description = f"{graph.name}: {self.identities[name]}"
-                make = partial(self._build, graph, name)
+                build_into = partial(self._build, graph, name)
                 try:
-                    build = self._cache.find(key) or self._cache.add(key, description, make)
+                    build = self._cache.find(key) or self._cache.add(key, description, build_into)
                 except OSError as error:  # read-only, or full
                     if name != list(self.identities)[-1]:
                         raise
-                    build = self._spare_cache().add(key, description, make)
+                    build = self._temporary_cache().add(key, description, build_into)
                     warnings = [
                         *warnings,
                         f"engines cannot be cached ({error.strerror}), so each run builds them",
@@ -122,21 +150,23 @@ class Runtime:
             warnings = [*warnings, f"{graph.name} runs in fp32: {self.precision} failed its self-check"]
         return Loaded(run, name, precision, warnings)
 
-    def _spare_cache(self) -> BuildCache:
+    def _temporary_cache(self) -> BuildCache:
         folder = mkdtemp(prefix="efs-engines-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return BuildCache(Path(folder))
 
     def _build(self, graph: Graph, name: str, folder: Path) -> str:
+        """Build and check an engine in `folder`, and return the precision that passed."""
         engine, probes = load_engine(name), graph.probes()
 
         def attempt(precision: str) -> str:
             with self._announce(f"Building and checking {graph.name} for {name}, {precision} (once)"):
                 engine.build(graph, precision, probes, folder)
                 run = engine.load(graph, precision, self.device, folder)
-                # Logits are judged together with the engine that made their probes, which is not widened.
-                bounds = self.precision if graph.plain_probes else precision
-                self_check(graph, bounds, run, probes, self.device)
+                # Probes that another engine made carry its error, and that engine is not widened. So the
+                # tolerances of the requested precision still apply to them.
+                tolerances = self.precision if graph.plain_probes else precision
+                self_check(graph, tolerances, run, probes, self.device)
             return precision
 
         try:
@@ -150,10 +180,14 @@ class Runtime:
 
 
 @contextmanager
-def _blamed(what: str) -> Iterator[None]:
-    """torch, its exporter and TensorRT raise `RuntimeError`. Errors of a graph's own code pass through."""
+def _as_engine_error(context: str) -> Iterator[None]:
+    """Turn a library's failure into a one-line `EngineError` that begins with `context`.
+
+    torch, its exporter and TensorRT raise `RuntimeError`. Errors of a graph's own code pass through.
+    """
     try:
         yield
     except (RuntimeError, OSError) as error:
-        kind = SelfCheckError if isinstance(error, SelfCheckError) else EngineError
-        raise kind(f"{what}: {str(error).strip().partition(chr(10))[0]}") from error
+        error_type = SelfCheckError if isinstance(error, SelfCheckError) else EngineError
+        first_line = str(error).strip().partition("\n")[0]
+        raise error_type(f"{context}: {first_line}") from error

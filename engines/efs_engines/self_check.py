@@ -1,4 +1,4 @@
-"""A new engine against the plain FP32 model on the CPU."""
+"""Checks a newly built engine against the plain FP32 model on the CPU."""
 
 import torch
 from torch import Tensor
@@ -12,6 +12,18 @@ MAX_LOGIT_ERROR = {"fp32": 0.05, "fp16": 0.05, "int8": 0.25}
 
 
 def self_check(graph: Graph, precision: str, run: Run, probes: Probes, device: torch.device) -> None:
+    """Compare an engine's outputs with those of the plain FP32 module.
+
+    Args:
+        graph: The model that the engine was built from.
+        precision: The precision whose tolerances apply.
+        run: Runs the engine.
+        probes: The inputs to compare on.
+        device: Where the engine takes its inputs.
+
+    Raises:
+        SelfCheckError: If an output has the wrong shape, is not finite, or is outside the tolerances.
+    """
     plain_probes = graph.plain_probes() if graph.plain_probes else probes
     plain = graph.module("fp32")
     for inputs, plain_inputs in zip(probes, plain_probes, strict=True):
@@ -21,6 +33,7 @@ def self_check(graph: Graph, precision: str, run: Run, probes: Probes, device: t
 
 
 def _difference(graph: Graph, precision: str, got: Tensor, expected: Tensor) -> str | None:
+    """Describe how `got` differs from `expected`, or return None if it is close enough."""
     if got.shape != expected.shape:
         return f"its output has shape {tuple(got.shape)}, not {tuple(expected.shape)}"
     if not got.isfinite().all():

@@ -14,7 +14,11 @@ from efs_engines.graph import Axis
 
 @cache
 def library() -> Any:
-    """TensorRT, or else TensorRT-RTX, which has the same interface and builds without a GPU."""
+    """Import TensorRT, or else TensorRT-RTX, which has the same interface and builds without a GPU.
+
+    Raises:
+        EngineError: If neither is installed, the import fails, or TensorRT is older than 11.
+    """
     name = next(filter(find_spec, ("tensorrt", "tensorrt_rtx")), None)
     if name is None:
         raise EngineError(f"tensorrt is not installed; {INSTALL_GPU}")
@@ -29,7 +33,10 @@ def library() -> Any:
 
 @cache
 def logger() -> Any:
-    """TensorRT keeps one logger for the process, and says why a call failed only through it."""
+    """Return the process's one TensorRT logger, which collects error messages for `ensure`.
+
+    TensorRT says why a call failed only through its logger.
+    """
     trt = library()
 
     class Errors(trt.ILogger):  # type: ignore[name-defined]
@@ -45,7 +52,15 @@ def logger() -> Any:
 
 
 def ensure(result: Any, action: str) -> Any:
-    """TensorRT's calls fail by returning None or False."""
+    """Return the result of a TensorRT call, or raise an error if the call failed.
+
+    Args:
+        result: What the call returned. TensorRT reports failure as None or False.
+        action: Completes the message "TensorRT could not ...".
+
+    Raises:
+        EngineError: If the call failed, with the reasons that TensorRT logged.
+    """
     messages, logger().messages = logger().messages, []
     if result is None or result is False:
         reason = " ".join(" ".join(messages).split()) or "it gave no reason"
@@ -54,7 +69,18 @@ def ensure(result: Any, action: str) -> Any:
 
 
 def build_engine(onnx: Path, axes: dict[str, Axis], timing_cache: Path, must_fuse: bool = False) -> Any:
-    """The serialised engine. With `must_fuse`, attention that has no fused kernel is an error."""
+    """Build a TensorRT engine from an ONNX file, and return it serialised.
+
+    Args:
+        onnx: The model, with its weights beside it.
+        axes: Each input's varying axis, by the input's name.
+        timing_cache: A file of kernel timings that speeds up later builds. It is read if it exists, and
+            then replaced.
+        must_fuse: Whether attention that has no fused kernel is an error.
+
+    Raises:
+        EngineError: If TensorRT cannot parse or build the model.
+    """
     trt = library()
     builder = ensure(trt.Builder(logger()), "start")
     network = builder.create_network(0)
@@ -67,13 +93,13 @@ def build_engine(onnx: Path, axes: dict[str, Axis], timing_cache: Path, must_fus
 
     profile = builder.create_optimization_profile()
     for tensor in map(network.get_input, range(network.num_inputs)):
-        axis, rest = axes[tensor.name], tuple(tensor.shape)[1:]
-        profile.set_shape(tensor.name, (1, *rest), (axis.usual, *rest), (axis.most, *rest))
+        axis, row_shape = axes[tensor.name], tuple(tensor.shape)[1:]
+        profile.set_shape(tensor.name, (1, *row_shape), (axis.usual, *row_shape), (axis.most, *row_shape))
     config = builder.create_builder_config()
     config.add_optimization_profile(profile)
     config.clear_flag(trt.BuilderFlag.TF32)  # what the graph keeps in FP32 is meant to be FP32
 
-    # Scratch memory for the batch at hand, not for the largest.
+    # Size the scratch memory for each call's batch, not for the largest possible one.
     config.set_preview_feature(trt.PreviewFeature.RUNTIME_ACTIVATION_RESIZE_10_10, True)
 
     timings = config.create_timing_cache(timing_cache.read_bytes() if timing_cache.exists() else b"")

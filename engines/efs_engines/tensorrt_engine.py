@@ -20,6 +20,7 @@ PRECISIONS = ("fp32", "fp16")
 
 
 def identity(device: torch.device) -> str:
+    """Return the TensorRT version and the opset, or raise `EngineError` if it cannot run on `device`."""
     trt = library()
     if device.type != "cuda":
         raise EngineError("it needs a CUDA device")
@@ -29,20 +30,29 @@ def identity(device: torch.device) -> str:
 
 
 def build(graph: Graph, precision: str, probes: Probes, folder: Path) -> None:
+    """Export the graph and compile it to an engine file in `folder`.
+
+    The timing cache goes beside `folder`, so that builds for the same GPU and TensorRT version share it.
+    """
     onnx = folder / "model.onnx"
     export_onnx(graph, precision, probes[0], onnx)
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else ""
-    name = hashlib.sha256(f"{library().__name__} {library().__version__} {gpu}".encode()).hexdigest()[:32]
-    (folder / _FILE).write_bytes(build_engine(onnx, graph.inputs, folder.parent / f"{name}.timing"))
+    timing_key = hashlib.sha256(f"{library().__name__} {library().__version__} {gpu}".encode()).hexdigest()[
+        :32
+    ]
+    (folder / _FILE).write_bytes(build_engine(onnx, graph.inputs, folder.parent / f"{timing_key}.timing"))
     for file in folder.glob("model.onnx*"):
         file.unlink()  # the engine has its own copy of the weights
 
 
 def load(graph: Graph, precision: str, device: torch.device, folder: Path) -> Run:
+    """Load the engine file in `folder`, and return a function that runs it on `device`."""
     return _Context(folder / _FILE, list(graph.inputs), device)
 
 
 class _Context:
+    """Runs a TensorRT engine on torch tensors. Threads take turns, as they share one execution context."""
+
     def __init__(self, path: Path, names: list[str], device: torch.device) -> None:
         trt = library()
         self._names, self._device, self._lock = names, device, Lock()
@@ -64,25 +74,26 @@ class _Context:
                 ensure(
                     context.set_input_shape(name, tuple(tensor.shape)), f"take {name} of shape {tensor.shape}"
                 )
-            shape, size = (
+            shape, scratch_bytes = (
                 tuple(context.get_tensor_shape("output")),
                 context.update_device_memory_size_for_shapes(),
             )
             tensors["output"] = torch.empty(shape, dtype=self._dtype, device=self._device)
-            scratch = torch.empty(size, dtype=torch.uint8, device=self._device)
-            context.set_device_memory(scratch.data_ptr(), size)
+            scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device=self._device)
+            context.set_device_memory(scratch.data_ptr(), scratch_bytes)
             for name, tensor in tensors.items():
                 ensure(context.set_tensor_address(name, tensor.data_ptr()), f"bind {name}")
-            # The caller's stream owns all these tensors. As it waits for ours, none is reused too soon.
-            caller = torch.cuda.current_stream()
-            self._stream.wait_stream(caller)
+            # These tensors belong to the caller's stream. It waits for ours, so torch cannot reuse their
+            # memory while the engine runs.
+            caller_stream = torch.cuda.current_stream()
+            self._stream.wait_stream(caller_stream)
             queued = context.execute_async_v3(self._stream.cuda_stream)
-            caller.wait_stream(self._stream)
+            caller_stream.wait_stream(self._stream)
             ensure(queued, "run the engine")
         return tensors["output"]
 
 
 def _addressable(tensor: Tensor) -> Tensor:
-    """Only a strided or oddly placed view is copied."""
+    """Return the tensor contiguous and aligned as TensorRT needs it, copying it only if it is not."""
     tensor = tensor.contiguous()
     return tensor.clone() if tensor.data_ptr() % _ALIGNMENT else tensor
