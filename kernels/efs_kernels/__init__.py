@@ -13,8 +13,20 @@ __all__ = ["KERNELS", "KernelError", "Kernels", "Params", "Picks", "Role", "choo
 
 
 class Kernels(Protocol):
+    """The interface of one implementation of the method. Each module in `KERNELS` provides it."""
+
     def select(self, features: Any, relevance: Any, params: Params) -> Picks:
-        """Pick min(k, N) of N candidates, from N x D features and N scores (arrays or tensors)."""
+        """Pick min(k, N) of N candidate frames.
+
+        Args:
+            features: An N x D array or tensor of the candidates' structure features, in time order.
+            relevance: An array or tensor of the N candidates' scores for the question.
+            params: The method's parameters, k among them.
+
+        Raises:
+            KernelError: If the shapes do not match, a value is not finite, or a row of features is all
+                zero.
+        """
 
 
 KERNELS = {
@@ -27,6 +39,11 @@ _INSTALL = 'install the gpu extra (in a clone of efs-fast: pip install ".[gpu]")
 
 
 def load_kernels(name: str) -> Kernels:
+    """Import and return the implementation called `name`.
+
+    Raises:
+        KernelError: If `name` is not in `KERNELS`, or is `cuda` and numba-cuda cannot be used.
+    """
     if name not in KERNELS:
         raise KernelError(f"kernels must be one of auto, {', '.join(KERNELS)}; got {name!r}")
     if name == "cuda" and not find_spec("numba_cuda"):
@@ -38,16 +55,24 @@ def load_kernels(name: str) -> Kernels:
 
 @cache
 def choose_kernels(name: str, device: str) -> str:
-    """Resolves `auto`. The CUDA kernels must first prove themselves."""
+    """Return the name of the kernels to use, resolving `auto`.
+
+    Args:
+        name: A name in `KERNELS`, or `auto`.
+        device: `cpu` or `cuda:N`.
+
+    Raises:
+        KernelError: If `name` is `cuda`, and those kernels fail to make the reference's picks on a small
+            example.
+    """
     if name == "auto":
-        return "numba" if device == "cpu" else "torch"  # numba-cuda spends longer on its launches
+        return "numba" if device == "cpu" else "torch"  # torch launches faster than numba-cuda
     if name == "cuda":
         try:
             _self_check(device)
         except Exception as error:  # numba and the driver raise many types
-            raise KernelError(
-                f"kernels cuda cannot run: {str(error).strip().partition(chr(10))[0]}"
-            ) from error
+            reason = str(error).strip().partition("\n")[0]
+            raise KernelError(f"kernels cuda cannot run: {reason}") from error
     return name
 
 

@@ -54,16 +54,27 @@ class Params:
 
 @dataclass(frozen=True)
 class Picks:
+    """The result of a selection, as candidate indices.
+
+    Attributes:
+        indices: The picked candidates, ascending.
+        roles: The step that picked each of them.
+        event_starts: The first candidate of each event.
+    """
+
     indices: list[int]
-    """The picked candidates, ascending."""
     roles: list[Role]
-    """The step that picked each."""
     event_starts: list[int]
-    """The first candidate of each event."""
 
     @classmethod
     def from_order(cls, order: list[int], refined: int, event_starts: list[int]) -> "Picks":
-        """`order` holds one anchor per event, then `refined` refined picks, then the fill."""
+        """Build the result from picks in the order in which they were made.
+
+        Args:
+            order: One anchor for each event, then the refined picks, then the fill.
+            refined: How many refined picks `order` holds.
+            event_starts: The first candidate of each event.
+        """
         roles: dict[int, Role] = dict.fromkeys(order, "fill")
         anchors = len(event_starts)
         roles.update(dict.fromkeys(order[:anchors], "anchor"))
@@ -73,12 +84,17 @@ class Picks:
 
     @classmethod
     def everything(cls, candidates: int, anchors: list[int], event_starts: list[int]) -> "Picks":
+        """Pick all the candidates, as when N <= k. Those that are not anchors count as fill."""
         rest = sorted(set(range(candidates)) - set(anchors))
         return cls.from_order(anchors + rest, 0, event_starts)
 
 
 def host_array(values: Any) -> Floats:
-    """A contiguous float32 or float64 array, without a copy where `values` is one already."""
+    """Convert an array, tensor or list to a contiguous float32 or float64 array, copying only if needed.
+
+    Raises:
+        KernelError: If `values` does not hold real numbers.
+    """
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         if values.element_size() < 4:  # NumPy has no bfloat16
@@ -92,7 +108,11 @@ def host_array(values: Any) -> Floats:
 
 
 def unit_signals(features: Any, relevance: Any) -> tuple[Floats, Floats]:
-    """Checked and in float64, with the features' rows at unit length."""
+    """Check the signals and return them as float64 arrays, with each row of features at unit length.
+
+    Raises:
+        KernelError: If `host_array`, `check_shapes` or `check_values` refuses them.
+    """
     f, r = host_array(features).astype(np.float64), host_array(relevance).astype(np.float64)
     check_shapes(f.shape, r.shape)
     lengths = np.linalg.norm(f, axis=1)
@@ -101,6 +121,7 @@ def unit_signals(features: Any, relevance: Any) -> tuple[Floats, Floats]:
 
 
 def check_shapes(features: tuple[int, ...], relevance: tuple[int, ...]) -> None:
+    """Raise `KernelError` unless the two shapes are N x D and N, with N and D at least 1."""
     if len(features) != 2 or 0 in features:
         raise KernelError(f"features must be N x D, both at least 1; got shape {tuple(features)}")
     if tuple(relevance) != (features[0],):
@@ -108,7 +129,12 @@ def check_shapes(features: tuple[int, ...], relevance: tuple[int, ...]) -> None:
 
 
 def check_values(lengths: Floats, relevance: Floats) -> None:
-    """`lengths` are the feature rows' norms, which show a NaN without a second pass over them."""
+    """Raise `KernelError`, naming the candidate, if a value is not finite or a row of features is all zero.
+
+    Args:
+        lengths: The norm of each row of features, which reveals a NaN without a second pass over them.
+        relevance: The scores.
+    """
     for good, problem in [
         (np.isfinite(lengths), "features hold NaN or infinity"),
         (lengths > 0, "features are all zero, and so have no direction,"),

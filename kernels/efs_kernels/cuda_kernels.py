@@ -1,8 +1,18 @@
 """The method as six numba-cuda launches, with no host round trip between them.
 
-Steps that are independent per frame use a grid. The two chains of dependent steps, merging and
-refining, each run whole inside one block. Features are read transposed (D x N) where a thread owns a
-frame, so that neighbouring threads read neighbouring memory. See Note [Double precision].
+Steps that are independent per frame use a grid. The two chains of dependent steps, merging and refining,
+each run whole inside one block. See Note [Double precision].
+
+The kernels share these names:
+    f: The unit-length features, N x D.
+    ft: The same transposed, D x N. Where each thread owns a frame, this lets neighbouring threads read
+        neighbouring memory.
+    r: The relevance scores.
+    s: The similarity curve.
+    t: The thread's index in its block.
+    limit: The most events that may be left after merging.
+    out: The result. `out[0]` is the number of events and `out[1]` the number of refined picks. The events'
+        starts begin at `out[2]`, and the picks, in the order made, at `out[2 + limit]`.
 
 With NUMBA_ENABLE_CUDASIM=1 the same code runs in numba's simulator, on the CPU.
 """
@@ -21,7 +31,7 @@ from efs_kernels.contract import EPS, KernelError, Params, Picks
 from efs_kernels.tensors import unit_signals
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
-# Powers of two. The simulator starts a Python thread for each.
+# Block sizes must be powers of two. They are tiny in the simulator, where each thread is a Python thread.
 _THREADS, _REFINE_THREADS, _MAX_BLOCKS = (4, 4, 2) if SIMULATED else (256, 1024, 1024)
 
 _device = cuda.jit(device=True)
@@ -30,23 +40,25 @@ _kernel = cached_if_possible(cuda.jit, **({} if SIMULATED else {"max_registers":
 
 
 def select(features: Any, relevance: Any, params: Params) -> Picks:
+    """Pick min(k, N) of N candidates on a GPU. See `Kernels.select` for the arguments."""
     if not (SIMULATED or torch.cuda.is_available()):
         raise KernelError("they need a CUDA device")
     on_gpu = getattr(features, "is_cuda", False)
     f, r = unit_signals(features, relevance, "cpu" if SIMULATED else features.device if on_gpu else "cuda")
     (n, width), limit, k = f.shape, params.max_events(len(f)), min(params.k, len(f))
-    most = n // 2 + 1  # no two minima are neighbours
+    most = n // 2 + 1  # events before merging, since no two minima are neighbours
 
     def ints(size: int) -> torch.Tensor:
         return torch.empty(size, dtype=torch.int64, device=f.device)
 
     # The number of events, the number of refined picks, the events' starts, and the picks in order.
     result = ints(2 + limit + k).zero_()
+    # The inputs, the result and the scratch space, in the order of the names that they are given below.
     tensors = [f, f.T.contiguous(), r, result, ints(most + 1), ints(most + 1), ints(most), ints(n)]
     tensors += [f.new_empty(size) for size in (n, n, (most, width), most, most)] + [
         f.new_full((n,), -math.inf)
     ]
-    with _on(f.device) as stream:
+    with _on_torch_stream(f.device) as stream:
         f_, ft, r_, out, starts, before, after, distance, s, to_next, sums, lengths, alike, highest = map(
             _view, tensors
         )
@@ -70,8 +82,8 @@ def select(features: Any, relevance: Any, params: Params) -> Picks:
 
 
 @contextmanager
-def _on(device: torch.device) -> Iterator[Any]:
-    """Makes numba work on torch's device and current stream."""
+def _on_torch_stream(device: torch.device) -> Iterator[Any]:
+    """Make numba work on torch's device, and yield torch's current stream as a numba stream."""
     if SIMULATED:
         yield 0
         return
@@ -83,6 +95,7 @@ def _on(device: torch.device) -> Iterator[Any]:
 
 
 def _view(tensor: torch.Tensor) -> Any:
+    """Wrap a tensor's memory as an array that a kernel can take, without copying it."""
     return tensor.numpy() if SIMULATED else cuda.as_cuda_array(tensor, sync=False)
 
 
@@ -96,7 +109,7 @@ def _dot(ft: Any, i: int, j: int) -> float:
 
 @_device
 def _reduce(shared: Any, value: float, maximum: bool) -> float:
-    """The block's maximum or sum, for every thread. All of them must call it."""
+    """Return the maximum or the sum of `value` over the block. Every thread must call it, and gets it."""
     t = cuda.threadIdx.x
     shared[t] = value
     half = cuda.blockDim.x // 2
@@ -113,13 +126,14 @@ def _reduce(shared: Any, value: float, maximum: bool) -> float:
 
 @_device
 def _argmax(shared: Any, value: float, index: int) -> int:
-    """Of each thread's best value and its index, the best; on a tie, the lowest index."""
+    """Return the `index` of the thread whose `value` is highest; on a tie, the lowest such index."""
     best = _reduce(shared, value, True)
     return int(-_reduce(shared, -float64(index) if value == best else -math.inf, True))
 
 
 @_kernel
 def curve(ft: Any, radius: int, s: Any, to_next: Any) -> None:
+    """Write the similarity curve to `s`, and each frame's cosine to the next to `to_next` (step 1)."""
     n = ft.shape[1]
     for i in range(cuda.grid(1), n, cuda.gridsize(1)):
         total, weight = 0.0, 0.0
@@ -140,7 +154,11 @@ def _is_minimum(s: Any, i: int) -> bool:
 
 @_kernel
 def cut(s: Any, to_next: Any, starts: Any, out: Any) -> None:
-    """Each thread takes a stretch of frames, counts its minima, and then knows where to write them."""
+    """Write the events' first frames to `starts`, followed by N, and their number to `out` (steps 2 and 3).
+
+    Each thread first counts the minima in its own stretch of frames. The counts of the threads before it
+    then tell it where in `starts` to write.
+    """
     counts = cuda.shared.array(_THREADS, float64)
     n, t = len(s), cuda.threadIdx.x
     stretch = n // cuda.blockDim.x + 1
@@ -149,19 +167,20 @@ def cut(s: Any, to_next: Any, starts: Any, out: Any) -> None:
     for i in range(first, end):
         counts[t] += _is_minimum(s, i)
     cuda.syncthreads()
-    at = 1
+    slot = 1
     for other in range(t):
-        at += int(counts[other])
+        slot += int(counts[other])
     for i in range(first, end):
         if _is_minimum(s, i):
-            starts[at] = i if to_next[i - 1] <= to_next[i] + EPS else i + 1
-            at += 1
+            starts[slot] = i if to_next[i - 1] <= to_next[i] + EPS else i + 1
+            slot += 1
     if t == cuda.blockDim.x - 1:
-        starts[0], starts[at], out[0] = 0, n, at
+        starts[0], starts[slot], out[0] = 0, n, slot
 
 
 @_kernel
 def sum_events(f: Any, starts: Any, out: Any, sums: Any) -> None:
+    """Write the sum of each event's features to its row of `sums`."""
     width = f.shape[1]
     for cell in range(cuda.grid(1), out[0] * width, cuda.gridsize(1)):
         event, d = cell // width, cell % width
@@ -180,7 +199,11 @@ def _cosine(dot: float, lengths: float) -> float:
 def merge(
     sums: Any, lengths: Any, alike: Any, before: Any, after: Any, starts: Any, r: Any, limit: int, out: Any
 ) -> None:
-    """Merges, then anchors. `alike[e]` is the cosine of event e to the one after it."""
+    """Merge events down to `limit`, and write their starts and anchors to `out` (steps 4 and 5).
+
+    `sums` is overwritten. The next four arguments are scratch space: `lengths[e]` is the length of event
+    e's sum, `alike[e]` its cosine to the next event, and `before[e]` and `after[e]` are its neighbours.
+    """
     shared = cuda.shared.array(_THREADS, float64)
     t, step, count, width = cuda.threadIdx.x, cuda.blockDim.x, out[0], sums.shape[1]
     for e in range(t, count, step):
@@ -204,11 +227,11 @@ def merge(
             if alike[e] >= best - EPS:
                 first = min(first, e)
         kept = int(-_reduce(shared, -float64(first), True))
-        gone = after[kept]
-        left, right = before[kept], after[gone]
+        absorbed = after[kept]
+        left, right = before[kept], after[absorbed]
         square, to_left, to_right = 0.0, 0.0, 0.0
         for d in range(t, width, step):
-            value = sums[kept, d] + sums[gone, d]
+            value = sums[kept, d] + sums[absorbed, d]
             sums[kept, d] = value
             square += value * value
             to_left += value * sums[max(left, 0), d]
@@ -216,7 +239,7 @@ def merge(
         length = math.sqrt(_reduce(shared, square, False))
         to_left, to_right = _reduce(shared, to_left, False), _reduce(shared, to_right, False)
         if t == 0:
-            lengths[kept], after[kept], before[right], alike[gone] = length, right, kept, -math.inf
+            lengths[kept], after[kept], before[right], alike[absorbed] = length, right, kept, -math.inf
             alike[kept] = _cosine(to_right, length * lengths[right]) if right < count else -math.inf
             if left >= 0:
                 alike[left] = _cosine(to_left, length * lengths[left])
@@ -236,6 +259,7 @@ def merge(
 
 @_kernel
 def meet_anchors(ft: Any, limit: int, out: Any, highest: Any) -> None:
+    """Raise each candidate's entry in `highest`, which starts at -inf, to its highest cosine to an anchor."""
     n = ft.shape[1]
     for pair in range(cuda.grid(1), out[0] * n, cuda.gridsize(1)):
         cuda.atomic.max(highest, pair % n, _dot(ft, pair % n, out[2 + limit + pair // n]))
@@ -245,7 +269,12 @@ def meet_anchors(ft: Any, limit: int, out: Any, highest: Any) -> None:
 def refine(
     ft: Any, r: Any, highest: Any, distance: Any, limit: int, alpha: float, delta: float, out: Any
 ) -> None:
-    """As in the torch kernels: the most relevant candidate under the first threshold that admits any."""
+    """Append the refined picks and the fill to `out` (steps 6 to 9).
+
+    As in the torch kernels, each pick is the most relevant candidate under the first threshold that admits
+    any. If none does, it is the candidate farthest in time from all picks. `highest` and `distance` track
+    each candidate's highest cosine to a pick and its distance to the nearest one.
+    """
     shared = cuda.shared.array(_REFINE_THREADS, float64)
     t, step, n, events = cuda.threadIdx.x, cuda.blockDim.x, len(r), out[0]
     total = 0.0

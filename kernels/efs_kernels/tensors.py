@@ -11,7 +11,16 @@ from efs_kernels.contract import check_shapes, check_values, host_array
 def unit_signals(
     features: Any, relevance: Any, device: torch.device | str | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Contiguous float64 copies, the features at unit length, on `device` or where the features are."""
+    """Check the signals and return contiguous float64 copies, with each row of features at unit length.
+
+    Args:
+        features: An N x D array or tensor.
+        relevance: An array or tensor of N scores.
+        device: Where to put the copies. By default, where the features are.
+
+    Raises:
+        KernelError: If the shapes do not match, a value is not finite, or a row of features is all zero.
+    """
     f = _copy(features, device)
     r = _copy(relevance, f.device)
     check_shapes(f.shape, r.shape)

@@ -1,6 +1,7 @@
 """The method in torch, on the device that holds the features. See Note [Double precision].
 
-The host waits for the device a fixed number of times, however large N and k are.
+The host waits for the device a fixed number of times, however large N and k are. As in the reference, `f`
+holds unit-length features, `r` the relevance scores and `s` the similarity curve.
 """
 
 import math
@@ -19,6 +20,7 @@ _ANCHORS_AT_ONCE = 64  # keeps the cosines to the anchors from growing into an N
 
 @torch.inference_mode()
 def select(features: Any, relevance: Any, params: Params) -> Picks:
+    """Pick min(k, N) of N candidates. See `Kernels.select` for the arguments."""
     f, r = unit_signals(features, relevance)
     starts = _events(f, params)
     anchors = torch.stack([a + r[a:b].argmax() for a, b in pairwise([*starts, len(f)])])
@@ -29,6 +31,7 @@ def select(features: Any, relevance: Any, params: Params) -> Picks:
 
 
 def _events(f: Tensor, params: Params) -> list[int]:
+    """Return the first candidate of each merged event (steps 1 to 4)."""
     n, radius = len(f), params.window // 2
     if n < 3:
         return [0]
@@ -39,33 +42,34 @@ def _events(f: Tensor, params: Params) -> list[int]:
             total[side] += (radius + 1 - gap) * cosine
             weight[side] += radius + 1 - gap
     s = total / weight
-    minimum = (s[1:-1] < s[:-2] - EPS) & (s[1:-1] <= s[2:] + EPS)
-    weaker_before = cosine[:-1] <= cosine[1:] + EPS  # the loop ended on direct neighbours
-    cut = torch.zeros(n, dtype=torch.bool, device=f.device)
-    cut[:1] = True
-    cut[1:-1] = minimum & weaker_before
-    cut[2:] |= minimum & ~weaker_before
+    is_minimum = (s[1:-1] < s[:-2] - EPS) & (s[1:-1] <= s[2:] + EPS)
+    weaker_before = cosine[:-1] <= cosine[1:] + EPS  # the loop's last gap was 1
+    starts_event = torch.zeros(n, dtype=torch.bool, device=f.device)
+    starts_event[:1] = True
+    starts_event[1:-1] = is_minimum & weaker_before
+    starts_event[2:] |= is_minimum & ~weaker_before
 
-    starts = cut.nonzero()[:, 0].cpu().numpy()
-    sums = f.new_zeros(len(starts), f.shape[1]).index_add_(0, cut.cumsum(0) - 1, f)
+    starts = starts_event.nonzero()[:, 0].cpu().numpy()
+    sums = f.new_zeros(len(starts), f.shape[1]).index_add_(0, starts_event.cumsum(0) - 1, f)
     # Each merge depends on the last and takes microseconds, less than one launch. So the events'
     # sums go to the host once, where the compiled loop runs the whole chain.
     return starts[merge(sums.cpu().numpy(), params.max_events(n))].tolist()
 
 
 def _refine(f: Tensor, r: Tensor, anchors: Tensor, params: Params) -> Tensor:
-    """The k picks in the order made, followed by how many were refined.
+    """Return the k picks in the order made, followed by how many of them were refined (steps 6 to 9).
 
-    Cosines to the picks only grow, so a candidate that a pass turned down stays turned down by it.
-    The next pick is therefore the most relevant candidate under the first threshold that admits any,
-    which needs no loop over passes or candidates.
+    Cosines to the picks only grow, so a candidate that a pass turned down stays turned down by it. The next
+    pick is therefore the most relevant candidate under the first threshold that admits any, which needs no
+    loop over passes or candidates.
     """
     n = len(f)
     position = torch.arange(n, device=f.device)
+    # For each candidate: its highest cosine to a pick, and its distance in time to the nearest pick.
     highest, distance = f.new_full((n,), -math.inf), torch.full_like(position, n)
-    for some in anchors.split(_ANCHORS_AT_ONCE):
-        highest = torch.maximum(highest, (f @ f[some].T).amax(1))
-        distance = torch.minimum(distance, (position[:, None] - some).abs().amin(1))
+    for anchor_group in anchors.split(_ANCHORS_AT_ONCE):
+        highest = torch.maximum(highest, (f @ f[anchor_group].T).amax(1))
+        distance = torch.minimum(distance, (position[:, None] - anchor_group).abs().amin(1))
     sigma, mu = torch.std_mean(highest, correction=0)
     strict, loose = (mu - params.alpha * sigma).clamp(0, 1), (mu + params.alpha * sigma).clamp(0, 1)
     # Clamping repeats a threshold, which changes nothing, and keeps the length known to the host.
@@ -74,12 +78,12 @@ def _refine(f: Tensor, r: Tensor, anchors: Tensor, params: Params) -> Tensor:
 
     order, refined = [anchors], anchors.new_zeros(1)
     for _ in range(params.k - len(anchors)):
-        first = torch.searchsorted(limits, highest.amin(0, keepdim=True), right=True)
-        admitted = highest < limits[first.clamp(max=len(limits) - 1)]
-        found = first < len(limits)
-        pick = torch.where(found, torch.where(admitted, r, -math.inf).argmax(), distance.argmax())
+        first_pass = torch.searchsorted(limits, highest.amin(0, keepdim=True), right=True)
+        admitted = highest < limits[first_pass.clamp(max=len(limits) - 1)]
+        any_admitted = first_pass < len(limits)
+        pick = torch.where(any_admitted, torch.where(admitted, r, -math.inf).argmax(), distance.argmax())
         highest = torch.maximum(highest, f @ f[pick][0])
         distance = torch.minimum(distance, (position - pick).abs())
         order.append(pick)
-        refined += found
+        refined += any_admitted
     return torch.cat([*order, refined])
