@@ -18,20 +18,30 @@ from efs_fast.base.errors import VideoError
 from efs_fast.base.limits import check_limit, limit
 from efs_fast.base.threads import stop_if_abandoned
 
-# PyAV 18, the last for Python 3.11, fails on tags that are not UTF-8 unless told. 19 has no such option.
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+# PyAV 18, the last for Python 3.11, needs this to open files whose tags are not UTF-8.
+# PyAV 19 has no such option.
+_IGNORE_BAD_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _MOST_FAILURES = 1000  # in a row, after which the demuxer is taken to be stuck
 _LOOK_AHEAD_PACKETS = 1000
-_MOST_ELONGATED = 100  # the models' resize scales the short side up, and the long one with it
+_MAX_ASPECT_RATIO = 100  # the models' resize scales the short side up, and the long one with it
 
 
 def fraction(rational: Any) -> Fraction:
-    """From any of PyAV's rational types. 0 stands for unknown."""
+    """Convert any of PyAV's rational types to a `Fraction`. An unknown value becomes 0."""
     return Fraction(rational.numerator, rational.denominator) if rational else Fraction(0)
 
 
 class Source:
-    """An open file's video stream."""
+    """The video stream of an open file, with ways to read it that carry on past damage.
+
+    Attributes:
+        file: The file, whose position FFmpeg shares.
+        container: PyAV's demuxer for the file.
+        stream: The video stream.
+        codec: The stream's decoder, which starts out with one thread.
+        met_garbage: Whether the demuxer has skipped data that it could not parse.
+        failed_pts: The timestamps of the packets that did not decode.
+    """
 
     def __init__(self, file: BinaryIO, container: InputContainer, stream: VideoStream) -> None:
         self.file = file
@@ -41,13 +51,13 @@ class Source:
         self.codec.thread_count = 1
         self.met_garbage = False
         self.failed_pts: list[int | None] = []
-        """Of the packets that did not decode."""
 
     def packets(self) -> Iterator[av.Packet]:
+        """Yield the video stream's non-empty packets in stored order, from the current position."""
         return self._demux(self.stream)
 
     def every_packet(self) -> Iterator[av.Packet]:
-        """Of all the file's streams."""
+        """Yield the non-empty packets of all the file's streams, from the current position."""
         return self._demux()
 
     def _demux(self, *streams: VideoStream) -> Iterator[av.Packet]:
@@ -61,20 +71,24 @@ class Source:
                         failures = 0
                         yield packet
                 return
-            except av.InvalidDataError:  # not a failing disk, whose errors must not pass for the end
+            except av.InvalidDataError:  # only bad data: a disk error must not look like the file's end
                 failures += 1
                 self.met_garbage = True
 
     def decode_or_skip(self, packet: av.Packet | None) -> list[VideoFrame]:
-        """A damaged packet gives no pictures. None drains the decoder."""
+        """Decode a packet, and return the pictures that are ready. Pass None to drain the decoder.
+
+        A damaged packet gives no pictures, and is noted in `failed_pts`.
+        """
         try:
             return self.codec.decode(packet)
         except av.FFmpegError:
-            self.failed_pts += [packet.pts] if packet else []
+            if packet:
+                self.failed_pts.append(packet.pts)
             return []
 
     def pictures(self) -> Iterator[VideoFrame]:
-        """Every picture that decodes, in display order."""
+        """Yield every picture that decodes, in display order."""
         for packet in self.packets():
             yield from self.decode_or_skip(packet)
         yield from self.decode_or_skip(None)
@@ -82,7 +96,12 @@ class Source:
 
 @contextmanager
 def open_video(path: Path) -> Iterator[Source]:
-    """Opens the file's main video stream. Failures to read it, also later, become `VideoError`."""
+    """Open a file's main video stream for the length of a `with` block.
+
+    Raises:
+        VideoError: If the file is unreadable, has no video that FFmpeg can decode, or fails `check_size`.
+            FFmpeg's and the system's errors inside the block become `VideoError` too.
+    """
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise VideoError(f"{path} is not a file")
@@ -100,7 +119,7 @@ def open_video(path: Path) -> Iterator[Source]:
             if (codec := stream.codec_context) is None:
                 raise VideoError(f"{path} uses a video codec that FFmpeg cannot decode")
             check_size(path, codec.width, codec.height)
-            codec.options = _bounded()  # for a size that grows on the way
+            codec.options = _pixel_limit_options()  # in case the picture size grows later in the stream
             yield Source(file, container, stream)
     except av.FFmpegError as error:
         raise VideoError(f"{path} is not a readable video: {error.strerror}") from error
@@ -113,18 +132,22 @@ def _open(file: BinaryIO) -> InputContainer:
     # a playlist cannot make it open another file or the network.
     file.seek(0)
     options = {"fd": str(file.fileno()), "protocol_whitelist": "fd"}
-    return av.open("fd:", "r", options=_bounded(), container_options=options, **_ANY_TAGS)
+    return av.open("fd:", "r", options=_pixel_limit_options(), container_options=options, **_IGNORE_BAD_TAGS)
 
 
-def _bounded() -> dict[str, str]:
-    # FFmpeg counts the margins that it pads pictures with.
+def _pixel_limit_options() -> dict[str, str]:
+    # The limit has some slack, because FFmpeg counts the margins that it pads pictures with.
     return {"max_pixels": str(min(limit("EFS_MAX_PIXELS") * 5 // 4 + 2**16, 2**31 - 1))}
 
 
 def _moving_stream(container: InputContainer, streams: list[VideoStream]) -> VideoStream:
-    """FFmpeg's favourite, unless that is one picture. A cover may be stored as a stream, even the default."""
+    """Return the stream that FFmpeg ranks best, unless it has one picture and another has more.
+
+    Cover art may be stored as a video stream, and may even be the default one.
+    """
     best = container.streams.best("video")
-    ranked, counts = sorted(streams, key=lambda stream: stream is not best), Counter[int]()
+    ranked = sorted(streams, key=lambda stream: stream is not best)
+    counts = Counter[int]()
     with suppress(av.InvalidDataError):
         for packet in islice(container.demux(streams), _LOOK_AHEAD_PACKETS):
             counts[packet.stream.index] += packet.size > 0
@@ -134,21 +157,26 @@ def _moving_stream(container: InputContainer, streams: list[VideoStream]) -> Vid
 
 
 def check_size(path: Path, width: int, height: int) -> None:
+    """Raise `VideoError` if pictures of this size exceed EFS_MAX_PIXELS or are too elongated."""
     what = f"{path} has pictures of {width} x {height}"
     check_limit("EFS_MAX_PIXELS", width * height, f"{what} = {width * height:,} pixels", VideoError)
-    if max(width, height) > _MOST_ELONGATED * min(width, height):
-        raise VideoError(f"{what}; one side may be at most {_MOST_ELONGATED} times the other")
+    if max(width, height) > _MAX_ASPECT_RATIO * min(width, height):
+        raise VideoError(f"{what}; one side may be at most {_MAX_ASPECT_RATIO} times the other")
 
 
 def check_video(path: Path) -> None:
-    """A quick refusal, before time goes into models or hashing."""
+    """Raise `VideoError` unless a frame of the file decodes.
+
+    This is quick, so a bad file can be refused before time goes into loading models or hashing.
+    """
     with open_video(path) as source:
         if next(source.pictures(), None) is None:
             raise undecodable(path)
 
 
 def undecodable(path: Path) -> VideoError:
-    # A decoder does not say which of the two it was.
+    """Return the error to raise for a file in which no frame decodes."""
+    # The message names both causes, because a decoder does not say which it was.
     return VideoError(
         f"{path} has no frame that can be decoded: it is damaged, or larger than EFS_MAX_PIXELS"
     )

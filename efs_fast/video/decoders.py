@@ -10,14 +10,24 @@ from efs_fast.video.job import Decoded, Job
 
 
 class Decoder(Protocol):
+    """The interface of a decoder. Each module in `DECODERS` implements it."""
+
     def identity(self, device: str) -> str:
-        """The library's version. Raises `BackendError` if it cannot run here."""
+        """Return the name and version of the decoder's library.
+
+        Raises:
+            BackendError: If the decoder cannot run on `device`, or is not installed.
+        """
 
     def decode(self, job: Job) -> Decoded:
-        """Raises for a video that it cannot do. What it has yielded until then is right."""
+        """Yield the index and pictures of each frame that the job wants, in order.
+
+        A decoder raises an error for a video that it cannot handle, possibly part of the way through. All
+        that it has yielded until then is correct.
+        """
 
     def release(self) -> None:
-        """Frees what it keeps from one video for the next."""
+        """Free whatever the decoder keeps from one video for the next."""
 
 
 DECODERS = {
@@ -28,11 +38,24 @@ DECODERS = {
 
 
 def load_decoder(name: str) -> Decoder:
+    """Import and return the module of the decoder called `name`."""
     return import_module(DECODERS[name])
 
 
 class Decoders:
-    """The named decoder, or for `auto` each that can run here, best first."""
+    """Decodes with the best usable decoder, and lets the next take over if that one fails.
+
+    Args:
+        name: A name in `DECODERS`, or `auto`.
+        device: `cpu` or `cuda:N`.
+
+    Attributes:
+        identities: Each usable decoder's version, by name. It holds the named decoder, or for `auto` each
+            that can run here, best first.
+
+    Raises:
+        BackendError: If the named decoder cannot run here.
+    """
 
     def __init__(self, name: str, device: str) -> None:
         self.identities: dict[str, str] = {}
@@ -47,20 +70,33 @@ class Decoders:
                 self.identities[option] = load_decoder(option).identity(device)
 
     def release(self) -> None:
+        """Free whatever the decoders keep from one video for the next."""
         for name in self.identities:
             load_decoder(name).release()
 
     def decode(self, job: Job, used: list[str]) -> Decoded:
-        """Adds to `used` each decoder that gives a frame."""
+        """Yield the index and pictures of each frame that the job wants, in order.
+
+        When a decoder fails, the next carries on from the same frame, and `job.warnings` says so.
+
+        Args:
+            job: What to decode.
+            used: A list to which the name of each decoder that gives a frame is added, once.
+
+        Raises:
+            VideoError: If the file cannot be read.
+            DecoderError: If a named GPU decoder cannot handle this video.
+        """
         names, done = list(self.identities), 0
         for name in names:
             if done == len(job.plan.frames):
                 return
-            rest = replace(job, plan=replace(job.plan, frames=job.plan.frames[done:]))
+            remaining_job = replace(job, plan=replace(job.plan, frames=job.plan.frames[done:]))
             try:
-                with closing(load_decoder(name).decode(rest)) as decoded:
+                with closing(load_decoder(name).decode(remaining_job)) as decoded:
                     for item in decoded:
-                        used += [name] * (name not in used)
+                        if name not in used:
+                            used.append(name)
                         done += 1
                         yield item
                 return

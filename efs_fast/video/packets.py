@@ -13,6 +13,19 @@ NO_TIME = -(2**63)
 
 
 class Packets(NamedTuple):
+    """A video's non-empty packets in stored order, with one array entry for each packet.
+
+    Attributes:
+        pts: The presentation time in the stream's time base, or `NO_TIME`.
+        dts: The decoding time in the stream's time base, or `NO_TIME`.
+        durations: The duration in the stream's time base, or 0 if it is unknown.
+        sizes: The size in bytes.
+        keyframe: 1 if decoding can start at the packet, otherwise 0.
+        shown: 1 if its picture is displayed, otherwise 0. An edit list can discard pictures, and VP8 can
+            hide them.
+        corrupt: 1 if the demuxer flagged it as damaged, otherwise 0.
+    """
+
     pts: Ints
     dts: Ints
     durations: Ints
@@ -20,24 +33,25 @@ class Packets(NamedTuple):
     keyframe: Ints
     shown: Ints
     corrupt: Ints
-    """These three hold 0 or 1."""
 
     @classmethod
     def of(cls, packets: Iterable[Packet], codec: str) -> "Packets":
+        """Collect PyAV's packets into columns. `codec` is FFmpeg's name for their codec."""
         rows = (
             (
-                NO_TIME if p.pts is None else p.pts,
-                NO_TIME if p.dts is None else p.dts,
-                p.duration or 0,
-                p.size,
-                p.is_keyframe,
-                not p.is_discard and (codec != "vp8" or shows_vp8_picture(p)),  # an edit list discards
-                p.is_corrupt,
+                NO_TIME if packet.pts is None else packet.pts,
+                NO_TIME if packet.dts is None else packet.dts,
+                packet.duration or 0,
+                packet.size,
+                packet.is_keyframe,
+                not packet.is_discard and (codec != "vp8" or shows_vp8_picture(packet)),
+                packet.is_corrupt,
             )
-            for p in packets
+            for packet in packets
         )
         return cls(*np.fromiter(rows, np.dtype((np.int64, len(cls._fields)))).T.copy())
 
 
 def shows_vp8_picture(packet: Packet | bytes) -> bool:
+    """Return whether a VP8 packet's picture is displayed, and not just kept as a reference."""
     return bool(memoryview(packet)[0] & 0x10)

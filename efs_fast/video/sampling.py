@@ -1,4 +1,4 @@
-"""The candidates of a video, without any model."""
+"""Samples a video's frames at a fixed rate, without loading any model."""
 
 import logging
 import os
@@ -22,21 +22,54 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Frame:
+    """One decoded frame of a video, as `sample_frames` yields it.
+
+    Attributes:
+        seconds: When the frame appears, counted from the video's first displayed frame. This is the frame's
+            own time, so it may be a little before the instant that was sampled.
+        frame_index: Its position among all the video's displayed frames, from 0.
+        pixels: The picture at full size, as a NumPy array of H x W x 3 uint8 RGB values. It is turned
+            upright and stretched to square pixels, as a player would show it.
+    """
+
     seconds: float
-    """From the first displayed frame."""
     frame_index: int
-    """Counts displayed frames from 0."""
     pixels: Pixels = field(repr=False)
-    """Upright RGB with square pixels, H x W x 3."""
 
 
 def sample_frames(
     video: str | os.PathLike[str], fps: float = 1.0, decoder: str = "auto"
 ) -> Generator[Frame, None, None]:
-    """The frame on screen at each multiple of 1 / `fps` seconds, each frame once, in order.
+    """Decode a video's frames at a fixed rate, without loading any model.
 
-    Bad arguments and unreadable files raise at the call. Damage is logged as a warning. The pixels are
-    on the host, so `auto` decodes there; a GPU decoder must be named.
+    It yields the frame that is on screen at each multiple of 1 / `fps` seconds. These are the candidates
+    that a `Selector` picks from. No frame comes twice, so an `fps` above the video's own gives each frame
+    once.
+
+    Frames that damage has made undecodable are left out. Damage is logged as a warning, under the
+    `efs_fast` logger, after the last frame.
+
+    Args:
+        video: The path of a video file.
+        fps: Samples per second of video, at least 0.000001.
+        decoder: `auto`, `cpu`, `nvdec` or `dali`. The pixels are returned in host memory, so `auto` decodes
+            on the CPU. To decode on a GPU, name `nvdec` or `dali`.
+
+    Returns:
+        A generator of `Frame` objects in time order. It decodes ahead in background threads; if you stop
+        early, call its `close()` to end them.
+
+    Raises:
+        ArgumentError: If `fps` or `decoder` is not valid. Raised by the call itself.
+        VideoError: If the file is missing, is not a readable video, or has pictures larger than the
+            environment variable EFS_MAX_PIXELS allows. Raised by the call itself, or during iteration if
+            the file becomes unreadable later.
+        BackendError: If the named decoder cannot run here (raised by the call), or cannot handle this video
+            (raised during iteration).
+
+    Example:
+        >>> for frame in sample_frames("talk.mp4", fps=0.5):
+        ...     print(frame.seconds, frame.frame_index, frame.pixels.shape)
     """
     path, rate = Path(video).absolute(), sampling_rate(fps)
     check_choice("decoder", decoder, DECODERS)

@@ -1,4 +1,4 @@
-"""Reading a range's packets, whatever the container makes of a seek."""
+"""Reads ranges of packets reliably, although containers differ in where a seek lands."""
 
 import os
 from collections.abc import Iterator
@@ -18,33 +18,49 @@ class ShortcutError(Exception):
 
 
 class PacketReader(ExitStack):
-    """Hands out ranges in ascending order, checking each packet against the timeline."""
+    """Reads ranges of a video's packets in ascending order, checking them against the timeline.
+
+    Use it in a `with` block, which closes the file.
+
+    Attributes:
+        timeline: The video's timeline, which must be seekable.
+        source: The open video stream.
+    """
 
     def __init__(self, path: Path, timeline: Timeline) -> None:
         super().__init__()
         self.timeline = timeline
         self.source: Source = self.enter_context(open_video(path))
         self._packets = self.source.packets()
-        self._next = 0
+        self._next_number = 0
 
     def read(self, span: KeyframeRange) -> Iterator[av.Packet]:
-        if self._next != span.first:
+        """Yield the range's packets, seeking to the first if necessary.
+
+        Raises:
+            ShortcutError: If the seek fails, or a packet is not the one that the timeline lists.
+        """
+        if self._next_number != span.first:
             self._seek(span.first)
         for number in range(span.first, span.last + 1):
             packet = next(self._packets, None)
-            if packet is None or not self._is(packet, number):
+            if packet is None or not self._is_packet(packet, number):
                 raise ShortcutError
-            self._next = number + 1
+            self._next_number = number + 1
             yield packet
 
     def read_data(self, span: KeyframeRange) -> list[bytes] | None:
-        """The packets' bytes. None if the container brings new headers with them."""
+        """Return the bytes of the range's packets, or None if the container brings new headers with them.
+
+        Raises:
+            ShortcutError: If the file does not match the timeline.
+        """
         offsets, sizes = (
             column[span.first : span.last + 1].tolist()
             for column in (self.timeline.packet_offsets, self.timeline.packet_sizes)
         )
-        # One read, because each call into the demuxer hands the interpreter's lock to another thread.
-        # Not if sound or other streams make up most of the stretch.
+        # Prefer one direct read, because each call into the demuxer hands the interpreter's lock to another
+        # thread. Use the demuxer if sound or other streams make up most of the stretch.
         if offsets and (length := offsets[-1] + sizes[-1] - offsets[0]) < 2 * sum(sizes) + (1 << 22):
             data, start = os.pread(self.source.file.fileno(), length, offsets[0]), offsets[0]
             if len(data) < length:
@@ -53,7 +69,8 @@ class PacketReader(ExitStack):
         packets = list(self.read(span))
         return None if packets[0].has_sidedata("new_extradata") else list(map(bytes, packets))
 
-    def _is(self, packet: av.Packet, number: int) -> bool:
+    def _is_packet(self, packet: av.Packet, number: int) -> bool:
+        """Return whether `packet` has the timestamp and size that the timeline lists under `number`."""
         timeline = self.timeline
         return bool(
             packet.pts == timeline.packet_pts[number] and packet.size == timeline.packet_sizes[number]
@@ -68,7 +85,7 @@ class PacketReader(ExitStack):
                 self.source.container.seek(target, stream=self.source.stream)
                 self._packets = self.source.packets()
                 for packet in self._packets:
-                    if self._is(packet, keyframe):
+                    if self._is_packet(packet, keyframe):
                         self._packets = chain([packet], self._packets)
                         return
                     if packet.pts is not None and packet.pts > pts:

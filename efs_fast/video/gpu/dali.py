@@ -1,8 +1,8 @@
 """The DALI decoder. Without a GPU the same pipeline runs on DALI's CPU operators.
 
-DALI does not seek within a video that is given as bytes, so each range becomes a small file in memory.
-It gives only RGB, always by the BT.601 matrix, from which the decoded planes are worked back. See
-Note [FFmpeg's rounding].
+DALI does not seek within a video that is given as bytes, so each range becomes a small file in memory. DALI
+returns only RGB, always converted by the BT.601 matrix. The decoded NV12 planes are recovered from that,
+and converted again. See Note [FFmpeg's rounding].
 """
 
 import io
@@ -32,8 +32,8 @@ _CPU_CODECS = ("vp8", "vp9", "mjpeg")
 _GPU_CODECS = (*_CPU_CODECS, "h264", "hevc")  # not AV1, where hidden pictures are the rule
 _GPU_LANES = 10  # DALI does not say how many engines the card has; an H100 has 7
 
-# Colours that clip in RGB are lost, and under the wrong matrix many would. Limited-range video
-# that is labelled full-range leaves them room.
+# A colour that clips in RGB cannot be recovered, and under the wrong matrix many would clip. These filters
+# label limited-range video as full-range, which leaves its colours room.
 _AS_FULL_RANGE = {
     "h264": "h264_metadata=video_full_range_flag=1",
     "hevc": "hevc_metadata=video_full_range_flag=1",
@@ -49,10 +49,12 @@ def _library() -> Any:
 
 
 def identity(device: str) -> str:
+    """Return DALI's version, or raise `BackendError` if it cannot be imported."""
     return f"DALI {_library().__version__}" + (", on its CPU operators" if device == "cpu" else "")
 
 
 def decode(job: Job) -> Decoded:
+    """Decode the job's frames with DALI, or raise `BackendError` for a video that it cannot handle."""
     coding, on_cpu = read_coding(job.plan), job.device == "cpu"
     if coding.codec not in (_CPU_CODECS if on_cpu else _GPU_CODECS):
         raise BackendError(f"it is {coding.codec}" + (", and DALI is on its CPU operators" if on_cpu else ""))
@@ -62,7 +64,7 @@ def decode(job: Job) -> Decoded:
 
 
 def release() -> None:
-    pass
+    """Do nothing, since this decoder keeps nothing between videos."""
 
 
 def _relabelled(coding: Coding) -> bool:
@@ -70,42 +72,46 @@ def _relabelled(coding: Coding) -> bool:
 
 
 def clip_file(clip: Clip, coding: Coding) -> bytes:
-    """A video of its own, whose frame numbers are the clip's places."""
+    """Wrap a clip in a video file of its own, whose frame numbers are the clip's `places`."""
     source, file, tick = clip.source, io.BytesIO(), Fraction(1, 25)
-    kind, options = ("webm", {}) if coding.codec == "vp8" else ("mp4", {"use_editlist": "0"})
-    delay = max(n - place for n, place in enumerate(clip.places))  # none is shown before it is decoded
+    container_format, options = ("webm", {}) if coding.codec == "vp8" else ("mp4", {"use_editlist": "0"})
+    # Presentation is delayed so that no picture is shown before it is decoded.
+    delay = max(n - place for n, place in enumerate(clip.places))
     filters = [_AS_FULL_RANGE[coding.codec] if _relabelled(coding) else "null"]
     # DALI reuses a hardware decoder only if the shown size is the coded size. At 1080p it would make a
     # new one for each clip, and keep a hundred. So H.264's margin is shown, and cut off afterwards.
     uncropped = coding.codec == "h264"
     filters += ["h264_metadata=crop_right=0:crop_bottom=0"] * uncropped
-    with av.open(file, "w", format=kind, options=options) as container:
+    with av.open(file, "w", format=container_format, options=options) as container:
         stream = container.add_stream_from_template(source, opaque=True)
         rewrite = BitStreamFilterContext(",".join(filters), source, stream)
         context = stream.codec_context
-        context.codec_tag = "\0" * 4  # the filter copied the old container's
+        context.codec_tag = "\0" * 4  # clears the old container's tag, which the filter copied
         if uncropped:
             context.width, context.height = -(-context.width // 16) * 16, -(-context.height // 16) * 16
         for n, (data, place) in enumerate(zip(clip.packets, clip.places, strict=True)):
             packet = av.Packet(len(data))  # with the padding that FFmpeg reads into
             packet.update(data)
             packet.is_keyframe = n == 0 or coding.codec == "mjpeg"
-            for out in rewrite.filter(packet):
-                out.stream, out.time_base = stream, tick
-                out.dts, out.pts, out.duration = n, place + delay, 1
-                container.mux(out)
+            for rewritten in rewrite.filter(packet):
+                rewritten.stream, rewritten.time_base = stream, tick
+                rewritten.dts, rewritten.pts, rewritten.duration = n, place + delay, 1
+                container.mux(rewritten)
     return file.getvalue()
 
 
 def hides_pictures(clip: Clip, coding: Coding) -> bool:
-    """On a GPU, DALI numbers every picture that is decoded, so one that is not shown shifts the rest."""
+    """Return whether a VP8 or VP9 clip has pictures that are decoded but not shown.
+
+    On a GPU, DALI numbers every picture that it decodes, so a hidden one shifts the numbers of the rest.
+    """
     if coding.codec == "vp9":
         return any(packet[-1] & 0xE0 == 0xC0 for packet in clip.packets)  # a superframe
     return coding.codec == "vp8" and not all(map(shows_vp8_picture, clip.packets))
 
 
 class _Lane:
-    """A pipeline that takes one clip at a time. In a batch, each clip would wait for the longest."""
+    """A DALI pipeline that takes one clip at a time. In a batch, each clip would wait for the longest."""
 
     def __init__(self, coding: Coding, geometry: Geometry, device: torch.device) -> None:
         dali = _library()
@@ -120,8 +126,8 @@ class _Lane:
                 dali.fn.external_source(name="clip", dtype=dali.types.UINT8, ndim=1),
                 frames=dali.fn.external_source(name="frames", dtype=dali.types.INT32, ndim=1),
                 device="cpu" if device.type == "cpu" else "mixed",
-                pad_mode="none",  # or a missing frame comes back black
-                affine=False,  # or every lane is pinned to the same core
+                pad_mode="none",  # otherwise a missing frame comes back black
+                affine=False,  # otherwise every lane is pinned to the same core
             )
             self._pipeline.set_outputs(video)
 
@@ -133,7 +139,8 @@ class _Lane:
             (output,) = self._pipeline.run(clip=[data], frames=[np.array(clip.wanted, np.int32)])
         except RuntimeError as error:  # its message begins with a traceback
             raise BackendError(str(error).rpartition("encountered:")[2]) from error
-        with finishing_on(self._stream) if self._stream else nullcontext():  # before DALI has its buffer back
+        # The conversion must finish before DALI reuses its output buffer.
+        with finishing_on(self._stream) if self._stream else nullcontext():
             rgb = torch.from_dlpack(output[0])
             if self._coding.codec == "h264":
                 rgb = rgb[:, : self._geometry.height, : self._geometry.width]

@@ -1,4 +1,4 @@
-"""A GPU decoder's frames against the CPU decoder's, on every video."""
+"""Checks some of a GPU decoder's frames against the CPU decoder's, on every video."""
 
 from collections.abc import Iterable
 from contextlib import closing
@@ -18,20 +18,29 @@ MAX_PATCH_ERROR = 8.0
 
 
 def checked(job: Job, decoded: Decoded, frames: Iterable[int]) -> Decoded:
-    """Passes `decoded` on, but nothing of it until all of `frames` have matched."""
+    """Yield the items of `decoded`, holding them back until all of `frames` have matched the CPU decoder's.
+
+    Args:
+        job: The job that is being decoded.
+        decoded: The GPU decoder's output.
+        frames: The indices of the frames to compare.
+
+    Raises:
+        BackendError: If one of those frames differs, or the CPU decoder cannot decode it.
+    """
     frames = sorted(set(frames))
-    reference = replace(job, plan=replace(job.plan, frames=frames), warnings=[], damage=Damage())
+    cpu_job = replace(job, plan=replace(job.plan, frames=frames), warnings=[], damage=Damage())
     held = []
     with closing(decoded):
-        with Prefetch(cpu_decoder.decode(reference), len(frames)) as expected:
+        with Prefetch(cpu_decoder.decode(cpu_job), len(frames)) as expected:
             for index, pictures in decoded:
                 held.append((index, pictures))
                 if index in frames:
-                    found, right = next(expected, (None, []))
-                    if found != index:
+                    cpu_index, cpu_pictures = next(expected, (None, []))
+                    if cpu_index != index:
                         raise BackendError("it is damaged")
-                    for ours, theirs in zip(pictures, right, strict=True):
-                        _compare(torch.as_tensor(ours).cpu(), torch.as_tensor(theirs), job, index)
+                    for gpu_picture, cpu_picture in zip(pictures, cpu_pictures, strict=True):
+                        _compare(torch.as_tensor(gpu_picture).cpu(), torch.as_tensor(cpu_picture), job, index)
                 if index == frames[-1]:
                     break
         while held:
@@ -39,8 +48,8 @@ def checked(job: Job, decoded: Decoded, frames: Iterable[int]) -> Decoded:
         yield from decoded
 
 
-def _compare(ours: torch.Tensor, theirs: torch.Tensor, job: Job, index: int) -> None:
-    error = (ours.float() - theirs).abs().permute(2, 0, 1)
+def _compare(gpu_picture: torch.Tensor, cpu_picture: torch.Tensor, job: Job, index: int) -> None:
+    error = (gpu_picture.float() - cpu_picture).abs().permute(2, 0, 1)
     mean, patch = error.mean(), avg_pool2d(error, 8, ceil_mode=True).max()
     if mean > MAX_MEAN_ERROR or patch > MAX_PATCH_ERROR:
         raise BackendError(

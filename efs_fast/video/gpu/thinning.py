@@ -1,4 +1,4 @@
-"""A range without the pictures that no wanted frame needs. NVDEC decodes all that it is given."""
+"""Drops the packets that no wanted frame needs, because NVDEC decodes all that it is given."""
 
 from dataclasses import dataclass
 
@@ -13,17 +13,22 @@ from efs_fast.video.seeking import PacketReader
 
 @dataclass(frozen=True)
 class Clip:
-    """Packets that decode on their own, each to exactly one picture."""
+    """Packets that decode on their own, each to exactly one picture.
+
+    Attributes:
+        packets: The packets' bytes, in stored order.
+        places: Each packet's position in display order, from 0.
+        wanted: The places of the wanted frames, ascending.
+        source: The stream that the packets come from.
+    """
 
     packets: list[bytes]
     places: list[int]
-    """Each packet's place in display order."""
     wanted: list[int]
-    """The places of the range's wanted frames, ascending."""
     source: VideoStream
 
     def elementary_stream(self, coding: Coding) -> list[bytes]:
-        """The packets as NVDEC's parser takes them, with the stream's headers in front."""
+        """Return the packets as NVDEC's parser takes them, with the stream's headers in front."""
         if coding.nal is None:
             return self.packets
         first, *rest = map(coding.nal.with_start_codes, self.packets)
@@ -31,11 +36,17 @@ class Clip:
 
 
 def thin(reader: PacketReader, span: KeyframeRange, coding: Coding) -> Clip:
+    """Read a range, and return it as a clip without the packets that its wanted frames do not need.
+
+    Raises:
+        BackendError: If the coding or picture size changes, or the range is not safe to decode on its own.
+        ShortcutError: If the file does not match its timeline.
+    """
     data = reader.read_data(span)
     times = reader.timeline.packet_pts[span.first : span.last + 1].tolist()
     # Pictures shown before the keyframe belong to the GOP before, and none that follows needs them.
     keep = [time >= times[0] for time in times]
-    # NVDEC would scale such pictures to the first size without a word.
+    # New headers may change the picture size, which NVDEC would hide by scaling to the first size.
     if data is None or (coding.nal and coding.nal.changes_sequence(data[0])):
         raise BackendError("its coding changes on the way")
     size = reader.timeline.geometry.width, reader.timeline.geometry.height
@@ -43,11 +54,13 @@ def thin(reader: PacketReader, span: KeyframeRange, coding: Coding) -> Clip:
         raise BackendError("its picture size changes")
     if coding.nal:
         needed = coding.nal.needed(data, [time in span.wanted for time in times])
-        # HEVC provides for dropping them. In H.264 it leaves a gap that each decoder fills in its own way.
-        if coding.codec == "h264" and any(b and not a for a, b in zip(keep, needed, strict=True)):
+        # HEVC allows dropping reference pictures that are shown before the keyframe. In H.264 that leaves
+        # a gap, which each decoder fills in its own way.
+        drops_needed = any(is_needed and not is_kept for is_kept, is_needed in zip(keep, needed, strict=True))
+        if coding.codec == "h264" and drops_needed:
             raise BackendError("it has open GOPs that start with reference pictures")
-        keep = [a and b for a, b in zip(keep, needed, strict=True)]
+        keep = [is_kept and is_needed for is_kept, is_needed in zip(keep, needed, strict=True)]
     kept = [n for n, is_kept in enumerate(keep) if is_kept]
-    place = {time: n for n, time in enumerate(sorted(times[n] for n in kept))}
-    places, wanted = [place[times[n]] for n in kept], [place[time] for time in span.wanted]
+    place_of_time = {time: n for n, time in enumerate(sorted(times[n] for n in kept))}
+    places, wanted = [place_of_time[times[n]] for n in kept], [place_of_time[time] for time in span.wanted]
     return Clip([data[n] for n in kept], places, wanted, reader.source.stream)

@@ -1,4 +1,4 @@
-"""The headers of VP8 and VP9: just enough to see a picture's size, which any picture may change."""
+"""Parses just enough of VP8's and VP9's headers to see the picture size, which any picture may change."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,10 @@ Size = tuple[int, int]
 
 
 def stated_sizes(packet: bytes, codec: str) -> set[Size]:
-    """Those of the packet's pictures that do not take their size from another. For 8-bit 4:2:0."""
+    """Return each width and height that an 8-bit 4:2:0 packet of `vp8` or `vp9` states.
+
+    A picture that takes its size from another picture states none.
+    """
     if codec == "vp8":
         width, height = (int.from_bytes(packet[at : at + 2], "little") & 0x3FFF for at in (6, 8))
         return set() if packet[0] & 1 else {(width, height)}
@@ -14,25 +17,29 @@ def stated_sizes(packet: bytes, codec: str) -> set[Size]:
 
 
 def _vp9_frames(packet: bytes) -> Iterator[bytes]:
-    """A superframe ends with the lengths of its frames, between two marker bytes."""
-    marker, at = packet[-1], 0
+    """Yield the beginning of each frame in a packet.
+
+    A superframe holds several frames, and ends with their lengths between two marker bytes.
+    """
+    marker, offset = packet[-1], 0
     count, length_bytes = (marker & 7) + 1, (marker >> 3 & 3) + 1
     index = packet[-2 - count * length_bytes : -1]
     if marker & 0xE0 != 0xC0 or index[:1] != packet[-1:]:
         yield packet
         return
     for n in range(count):
-        yield packet[at : at + 16]
-        at += int.from_bytes(index[1 + n * length_bytes :][:length_bytes], "little")
+        yield packet[offset : offset + 16]
+        offset += int.from_bytes(index[1 + n * length_bytes :][:length_bytes], "little")
 
 
 def _vp9_size(frame: bytes) -> Size | None:
-    bits, left = int.from_bytes(frame[:16].ljust(16, b"\0")), 128
+    """Return the size that a frame's header states, or None if it takes its size from another frame."""
+    bits, bits_left = int.from_bytes(frame[:16].ljust(16, b"\0")), 128
 
     def read(count: int) -> int:
-        nonlocal left
-        left -= count
-        return bits >> left & (1 << count) - 1
+        nonlocal bits_left
+        bits_left -= count
+        return bits >> bits_left & (1 << count) - 1
 
     read(4)  # marker and profile
     if read(1):  # shows an earlier picture again
