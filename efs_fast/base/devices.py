@@ -6,7 +6,16 @@ from efs_fast.base.errors import ArgumentError, BackendError
 
 
 def choose_device(name: str) -> str:
-    """`cpu` or `cuda:N`."""
+    """Resolve a device name to `cpu` or `cuda:N`.
+
+    Args:
+        name: `auto`, `cpu`, `cuda` or `cuda:N`. `cuda` is torch's current GPU, and so is `auto` if there is
+            one.
+
+    Raises:
+        ArgumentError: If `name` is none of these.
+        BackendError: If it names a GPU that is not available.
+    """
     if not (match := re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", name)):
         raise ArgumentError(f"device must be auto, cpu, cuda or cuda:N; got {name!r}")
     import torch

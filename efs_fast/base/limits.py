@@ -13,6 +13,11 @@ DEFAULTS = {
 
 
 def limit(name: str) -> int:
+    """Return the limit in the environment variable `name`, or else its default.
+
+    Raises:
+        ArgumentError: If the variable is set to anything but a positive whole number.
+    """
     text = os.environ.get(name) or str(DEFAULTS[name])
     if not (text.isdecimal() and int(text) > 0):
         raise ArgumentError(f"{name} must be a whole number, at least 1; got {text!r}")
@@ -20,5 +25,13 @@ def limit(name: str) -> int:
 
 
 def check_limit(name: str, value: int, what: str, error: type[EfsError]) -> None:
+    """Raise an error that says how to lift the limit, if `value` exceeds it.
+
+    Args:
+        name: The limit's environment variable.
+        value: The amount that is asked for.
+        what: The start of the message, which states that amount.
+        error: The type of error to raise.
+    """
     if value > limit(name):
         raise error(f"{what}, and the limit is {limit(name):,}; set {name} to raise it")

@@ -14,25 +14,38 @@ from rich.progress import (
 )
 
 OnProgress = Callable[[int, int], object]
-"""Gets the candidates that are done, and how many there are."""
+"""Called with the number of candidates that are done, and their total number."""
 
 
 @contextmanager
 def step(shown: bool, text: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """A bar on a terminal, and a line for each tenth in a log. Yields a function that counts work done."""
+    """Show the progress of one step on standard error for the length of a `with` block.
+
+    A terminal gets a bar. A log gets one line at the start, and one for each tenth of the work.
+
+    Args:
+        shown: Whether to show anything.
+        text: What the step is called.
+        total: The number of units of work. With None, a bar shows the elapsed time instead.
+
+    Yields:
+        A function to call with the number of units that have just been finished.
+    """
     console = Console(stderr=True)
-    logged, drawn = shown and not console.is_terminal, shown and console.is_terminal
+    print_lines, draw_bar = shown and not console.is_terminal, shown and console.is_terminal
     counters = [TimeElapsedColumn()] if total is None else [MofNCompleteColumn(), TimeRemainingColumn()]
     columns = [TextColumn("{task.description}", markup=False), BarColumn(), *counters]
-    with Progress(*columns, console=console, transient=True, disable=not drawn, redirect_stdout=False) as bar:
+    with Progress(
+        *columns, console=console, transient=True, disable=not draw_bar, redirect_stdout=False
+    ) as bar:
         task = bar.add_task(text, total=total)
 
         def advance(count: int) -> None:
             bar.advance(task, count)
             done = int(bar.tasks[0].completed)
-            if logged and total and 10 * done // total > 10 * (done - count) // total:
+            if print_lines and total and 10 * done // total > 10 * (done - count) // total:
                 console.print(f"{text}: {done} of {total}", markup=False, soft_wrap=True)
 
-        if logged:
+        if print_lines:
             console.print(text, markup=False, soft_wrap=True)
         yield advance

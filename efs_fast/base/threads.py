@@ -13,11 +13,14 @@ _this_thread = local()
 
 
 class _Abandoned(BaseException):
-    pass
+    """Unwinds a producer thread. It is no `Exception`, so that the producer's handlers let it through."""
 
 
 def stop_if_abandoned() -> None:
-    """For long stretches of work between two items: ends a `Prefetch` thread that nobody waits for."""
+    """End the calling `Prefetch` thread if its consumer, or one further downstream, has left.
+
+    A producer calls this during long stretches of work between two items. In other threads it does nothing.
+    """
     prefetch = getattr(_this_thread, "prefetch", None)
     while prefetch:
         if prefetch._end:
@@ -26,13 +29,21 @@ def stop_if_abandoned() -> None:
 
 
 def usable_cores() -> int:
+    """Return the number of cores that this process is allowed to run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Prefetch(Generic[T]):
-    """Runs a generator in its own thread. Its errors reach the consumer.
+    """Runs a generator in its own thread, and iterates over its items through a bounded queue.
 
-    The thread waits while the queued items' weights add up to `limit`.
+    An error in the generator is raised to the consumer, after the items that came before it. The thread
+    starts at once. Use a `with` block, whose end stops the thread and waits for it.
+
+    Args:
+        source: The generator. It is closed when the thread ends.
+        limit: The thread pauses while the weights of the queued items add up to this or more.
+        weigh: Returns an item's weight. By default each item weighs 1.
+        name: The thread is named `efs-<name>`.
     """
 
     def __init__(
@@ -44,6 +55,7 @@ class Prefetch(Generic[T]):
     ) -> None:
         self._room, self._weigh = limit, weigh
         self._queue: deque[T] = deque()
+        # Set once either side has finished: what the consumer gets when the queue is empty.
         self._end: BaseException | None = None
         self._changed = Condition()
         self._parent: Prefetch[object] | None = getattr(_this_thread, "prefetch", None)

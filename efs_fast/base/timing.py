@@ -1,4 +1,4 @@
-"""Busy time of stages that overlap."""
+"""Measures how long each stage of the pipeline is busy, although the stages overlap."""
 
 from collections.abc import Generator
 from contextlib import closing
@@ -12,30 +12,37 @@ T = TypeVar("T")
 
 
 class Stopwatch:
-    """Adds up the wall time during which at least one thread is inside it."""
+    """Adds up the wall time during which at least one thread is inside a `with` block on it.
+
+    Args:
+        name: What a trace calls each of these blocks.
+
+    Attributes:
+        seconds: The total so far. It is updated whenever the last thread leaves.
+    """
 
     def __init__(self, name: str) -> None:
         self._name, self.seconds = name, 0.0
-        self._inside = 0
-        self._since = 0.0
+        self._threads_inside = 0
+        self._busy_since = 0.0
         self._lock = Lock()
 
     def __enter__(self) -> None:
         trace.begin(self._name)
         with self._lock:
-            if self._inside == 0:
-                self._since = perf_counter()
-            self._inside += 1
+            if self._threads_inside == 0:
+                self._busy_since = perf_counter()
+            self._threads_inside += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._inside -= 1
-            if self._inside == 0:
-                self.seconds += perf_counter() - self._since
+            self._threads_inside -= 1
+            if self._threads_inside == 0:
+                self.seconds += perf_counter() - self._busy_since
         trace.end()
 
     def over(self, source: Generator[T, None, None]) -> Generator[T, None, None]:
-        """Times the making of each item, but not the wait for it to be taken."""
+        """Yield the items of `source`, timing the making of each but not the wait for it to be taken."""
         with closing(source):
             while True:
                 with self:
@@ -47,7 +54,15 @@ class Stopwatch:
 
 
 class Timings:
-    """One call's stages, named as in the paper's timing table."""
+    """The stopwatches of one call, named as the stages are in the paper's timing table.
+
+    Attributes:
+        video_reading: Reading and decoding the video.
+        vision_signal: Running the structure model.
+        semantic_signal: Running the relevance model.
+        selection: Picking frames from the signals.
+        start_up: Loading models and building engines.
+    """
 
     def __init__(self) -> None:
         self.video_reading = Stopwatch("video_reading")
@@ -58,7 +73,7 @@ class Timings:
         self._began = perf_counter()
 
     def to_dict(self) -> dict[str, float]:
-        """`total` is the wall time so far, less the loading and building in `start_up`."""
+        """Return each stage's seconds, and as `total` the wall time so far less `start_up`."""
         seconds = {name: watch.seconds for name, watch in vars(self).items() if isinstance(watch, Stopwatch)}
         seconds["total"] = perf_counter() - self._began - self.start_up.seconds
         return {name: round(value, 6) for name, value in seconds.items()}
