@@ -12,6 +12,18 @@ from efs_fast.results.selection import Selection
 
 
 class LocalModel:
+    """Answers questions with a transformers vision-language model, loaded in this process.
+
+    Args:
+        name: A Hub id or a local folder.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        max_tokens: The most tokens in an answer.
+        max_side: Frames are scaled down so that neither side has more pixels than this.
+
+    Raises:
+        ModelError: If the model cannot be loaded, or takes no video.
+    """
+
     def __init__(self, name: str, device: str, max_tokens: int, max_side: int) -> None:
         device, self._max_tokens, self._max_side = choose_device(device), max_tokens, max_side
         with explained(f"cannot load model {name}"), quiet_transformers() as transformers:
@@ -26,6 +38,13 @@ class LocalModel:
             ).to(device)
 
     def answer(self, prompt: str, selection: Selection | None = None) -> str:
+        """Return the model's greedy answer to `prompt`, showing it the frames of `selection` if one is given.
+
+        Raises:
+            RefusedError: If the frames, prompt and answer would not fit in the model's context.
+            BackendError: If the GPU runs out of memory.
+            ModelError: If the model fails in another way.
+        """
         processor = self._processor
         with explained("the answering model failed"):
             if selection is not None:
@@ -36,12 +55,16 @@ class LocalModel:
         try:
             with quiet_transformers():
                 inputs = prepare(**arguments, return_tensors="pt").to(self._model.device)
-                length = inputs["input_ids"].shape[1]
-                most = getattr(self._model.config.get_text_config(), "max_position_embeddings", None)
-                if most and length + self._max_tokens > most:  # past it, a model writes nonsense and no error
+                input_tokens = inputs["input_ids"].shape[1]
+                context_tokens = getattr(
+                    self._model.config.get_text_config(), "max_position_embeddings", None
+                )
+                # Past the end of its context, a model writes nonsense and raises no error.
+                if context_tokens and input_tokens + self._max_tokens > context_tokens:
                     raise RefusedError(
-                        f"the frames and the prompt take {length:,} tokens and the answer {self._max_tokens},"
-                        f" but the model holds {most:,}; lower k, --max-side or --max-tokens"
+                        f"the frames and the prompt take {input_tokens:,} tokens"
+                        f" and the answer {self._max_tokens}, but the model holds {context_tokens:,};"
+                        " lower k, --max-side or --max-tokens"
                     )
                 for name, value in inputs.items():
                     if name.startswith("pixel_values"):
@@ -49,4 +72,4 @@ class LocalModel:
                 ids = self._model.generate(**inputs, do_sample=False, max_new_tokens=self._max_tokens)
         except torch.OutOfMemoryError as error:
             raise BackendError(f"the answering model is out of memory: {first_line(error)}") from error
-        return str(self._processor.decode(ids[0, length:], skip_special_tokens=True)).strip()
+        return str(self._processor.decode(ids[0, input_tokens:], skip_special_tokens=True)).strip()

@@ -17,19 +17,28 @@ from efs_fast.base.errors import ArgumentError, EfsError
 
 
 def printable(text: object) -> str:
-    """File names and questions cannot send escape sequences to the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    """Escape unprintable characters, so that a file name or question cannot send codes to the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
 def print_json(value: Any) -> None:
+    """Print a value to standard output as indented JSON."""
     print(json.dumps(value, indent=2), flush=True)
 
 
 def print_line(text: str) -> None:
+    """Print one line to standard output, with unprintable characters escaped."""
     print(printable(text), flush=True)
 
 
 def print_table(columns: list[str], rows: Iterable[Iterable[object]], left: Iterable[str] = ()) -> None:
+    """Print a table to standard output. Its cells are wrapped to fit only on a terminal.
+
+    Args:
+        columns: The headings.
+        rows: The cells of each row.
+        left: The headings of the columns to align left. The others are aligned right.
+    """
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in columns:
         table.add_column(Text(printable(name)), justify="left" if name in left else "right", overflow="fold")
@@ -39,25 +48,34 @@ def print_table(columns: list[str], rows: Iterable[Iterable[object]], left: Iter
 
 
 class Messages(logging.Handler):
-    """Prints each warning once, whether it was logged, found in a result, or both."""
+    """Prints each warning to standard error once, whether it was logged, found in a result, or both."""
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
-        self._said: set[str] = set()
+        self._printed: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Print a logged warning, unless it has been printed before."""
         self.warn([record.getMessage()])
 
     def warn(self, warnings: list[str]) -> None:
+        """Print each of `warnings` that has not been printed before."""
         for warning in warnings:
-            if warning not in self._said:
-                self._said.add(warning)
+            if warning not in self._printed:
+                self._printed.add(warning)
                 print(f"warning: {printable(warning)}", file=sys.stderr)
 
 
 @contextmanager
 def reporting() -> Iterator[Messages]:
-    """Turns an error that a user can cause into one line and an exit status."""
+    """Print a command's warnings, and turn an `EfsError` into one line and an exit status.
+
+    Yields:
+        The handler that prints logged warnings, for the command to add those of its results.
+
+    Raises:
+        typer.Exit: With status 2 after an `ArgumentError`, or 1 after any other `EfsError`.
+    """
     messages, logger = Messages(), logging.getLogger("efs_fast")
     logger.addHandler(messages)
     try:

@@ -13,7 +13,7 @@ _FOLDER = Path(__file__).absolute().parent
 
 
 @cache
-def _by_video() -> dict[str, list[dict[str, Any]]]:
+def _results_by_video() -> dict[str, list[dict[str, Any]]]:
     found: dict[str, list[dict[str, Any]]] = {}
     for line in map(json.loads, (_FOLDER / "results.jsonl").read_bytes().splitlines()):
         if "clip" in line:
@@ -22,15 +22,26 @@ def _by_video() -> dict[str, list[dict[str, Any]]]:
 
 
 def doc_to_visual(doc: dict[str, Any]) -> list[str]:
-    texts = {str(value).strip() for value in doc.values() if isinstance(value, str | int)}
-    lines = [
-        line
-        for video in texts
-        for line in _by_video().get(video, [])
-        if line["id"] in (None, *texts) and doc["question"].strip().startswith(line["bare_question"])
+    """Return the path of the clip of selected frames for one row of an lmms-eval data set, in a list.
+
+    Benchmarks name their columns differently, so the video and the id are looked for among all the row's
+    values.
+
+    Raises:
+        LookupError: If no selection matches the row, or several with different frames do.
+        FileNotFoundError: If the clip is missing.
+    """
+    row_values = {str(value).strip() for value in doc.values() if isinstance(value, str | int)}
+    matches = [
+        result
+        for video in row_values
+        for result in _results_by_video().get(video, [])
+        if result["id"] in (None, *row_values) and doc["question"].strip().startswith(result["bare_question"])
     ]
-    lines = [line for line in lines if line["bare_question"] in texts] or lines
-    if len({tuple(frame["frame_index"] for frame in line["frames"]) for line in lines}) != 1:
-        raise LookupError(f"{_FOLDER} has {len(lines)} selections for this row, and needs one: {doc}")
-    # Some models would score a missing clip as a wrong answer.
-    return [str((_FOLDER / lines[0]["clip"]).resolve(strict=True))]
+    # Prefer results for exactly this question to those for a question that it merely starts with.
+    matches = [result for result in matches if result["bare_question"] in row_values] or matches
+    selections = {tuple(frame["frame_index"] for frame in result["frames"]) for result in matches}
+    if len(selections) != 1:
+        raise LookupError(f"{_FOLDER} has {len(matches)} selections for this row, and needs one: {doc}")
+    # Fail here on a missing clip, which some models would just score as a wrong answer.
+    return [str((_FOLDER / matches[0]["clip"]).resolve(strict=True))]

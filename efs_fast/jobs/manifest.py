@@ -13,38 +13,60 @@ from typing import Any
 from efs_fast.base.errors import ArgumentError, EfsError
 from efs_fast.jobs.tables import Record, read_records
 
-# Each in order of preference.
-_VIDEO = ("video", "video_path", "video_name", "video_file", "videoid")
-_ID = ("question_id", "id")
-_OPTIONS = ("options", "candidates", "choices")
-_TASK = ("task_type", "question_category", "question_type", "task")
+# The names that each column may have, in order of preference.
+_VIDEO_COLUMNS = ("video", "video_path", "video_name", "video_file", "videoid")
+_ID_COLUMNS = ("question_id", "id")
+_OPTIONS_COLUMNS = ("options", "candidates", "choices")
+_TASK_COLUMNS = ("task_type", "question_category", "question_type", "task")
 
 
 @dataclass(frozen=True)
 class Row:
+    """One question about one video, from a manifest.
+
+    Attributes:
+        number: Where it is in the manifest; see `Record.number`.
+        id: The question's id, if the manifest gives one.
+        video: The video as the manifest names it.
+        path: Where the video was found, or else the first place that was tried.
+        question: The question without its options.
+        query: The text that frames are selected for.
+        options: The answer options, without their letters.
+        answer: The right option's position, from 0, where that is certain. Otherwise the answer as written,
+            or None if there is none.
+        task: The type of question, if the manifest gives one.
+        duration: The video's class of length, if the manifest has such classes.
+        problem: Why the row cannot be used, or None if it can.
+        source: An absolute name for the video. Unlike `path`, it does not depend on which files exist.
+    """
+
     number: int
     id: str | None
     video: str
-    """As the manifest gives it."""
     path: Path
     question: str
-    """Without its options."""
     query: str = ""
-    """What the frames are selected for."""
     options: list[str] = field(default_factory=list)
-    """Without their letters."""
     answer: int | str | None = None
-    """The right option's place where that is certain, and otherwise as written."""
     task: str | None = None
     duration: str | None = None
-    """Its class, if the manifest has classes."""
     problem: str | None = None
     source: str = ""
-    """Names the video whether or not it is there, which `path` depends on."""
 
 
 def read_manifest(path: Path, videos: Path | None, with_options: bool) -> list[Row]:
-    """Videos are looked for in `videos`, or else beside the manifest. A bad row comes with its problem."""
+    """Read a manifest's rows. A row that cannot be used is returned with its `problem` set.
+
+    Args:
+        path: A CSV, JSON, JSON Lines or Parquet file.
+        videos: The folder to look for videos in. With None, the manifest's own folder.
+        with_options: Whether each row's `query` includes the answer options. If not, malformed options are
+            ignored.
+
+    Raises:
+        ArgumentError: If `videos` is not a folder.
+        EfsError: If the file cannot be read, or has no row with a video and a question.
+    """
     if videos is not None and not videos.is_dir():
         raise ArgumentError(f"{videos} is not a folder")
     records, folder = read_records(path, _is_header), (videos or path.parent).absolute()
@@ -56,62 +78,78 @@ def read_manifest(path: Path, videos: Path | None, with_options: bool) -> list[R
 
 def _is_header(names: Iterable[str]) -> bool:
     found = set(names)
-    return "question" in found and not found.isdisjoint(_VIDEO)
+    return "question" in found and not found.isdisjoint(_VIDEO_COLUMNS)
 
 
-def _first(values: dict[str, Any], names: Iterable[str]) -> Any:
+def _first_present(values: dict[str, Any], names: Iterable[str]) -> Any:
     return next((values[name] for name in names if name in values), None)
 
 
 def _text(values: dict[str, Any], *names: str) -> str | None:
-    value = _first(values, names)
+    """Return the first of these columns that the row has, as text. None if it is no string or number."""
+    value = _first_present(values, names)
     return str(value).strip() if isinstance(value, str | int | float) else None
 
 
-def _row(record: Record, folder: Path, stem: str, with_options: bool) -> Row:
+def _row(record: Record, folder: Path, manifest_stem: str, with_options: bool) -> Row:
     values = record.values
-    video, asked = _text(values, *_VIDEO) or "", _text(values, "question") or ""
-    known = record.number, _text(values, *_ID), video, _locate(values, video, folder, stem)
+    video, full_question = _text(values, *_VIDEO_COLUMNS) or "", _text(values, "question") or ""
+    common_fields = (
+        record.number,
+        _text(values, *_ID_COLUMNS),
+        video,
+        _locate(values, video, folder, manifest_stem),
+    )
     try:
-        if record.problem or not (video and asked):
+        if record.problem or not (video and full_question):
             raise ValueError(record.problem or f"it has no {'question' if video else 'video'}")
         if "\0" in video or "\n" in video:
             raise ValueError("its video is not a file name")
-        written: list[str] = []
+        written_options: list[str] = []
         with nullcontext() if with_options else suppress(ValueError):
-            written = _options(values)
+            written_options = _options(values)
     except ValueError as error:
-        return Row(*known, asked, problem=f"row {record.number} cannot be used: {error}")
+        return Row(*common_fields, full_question, problem=f"row {record.number} cannot be used: {error}")
 
-    options = _unlettered(written)
+    options = _without_letters(written_options)
     # MLVU's questions end in their options, on lines that begin with (A), (B) and so on.
-    question = re.split(r"\n\s*\(A\)", asked)[0].strip() if options else asked
-    query = question if not with_options else asked if question != asked else " ".join([asked, *written])
+    question = re.split(r"\n\s*\(A\)", full_question)[0].strip() if options else full_question
+    options_in_question = question != full_question
+    if not with_options:
+        query = question
+    elif options_in_question:
+        query = full_question
+    else:
+        query = " ".join([full_question, *written_options])
     answer: int | str | None = _text(values, "answer")
     if (choice := _text(values, "correct_choice")) and choice.isdecimal():
         answer = int(choice)
-    elif answer in list(ascii_uppercase) and (options != written or question != asked):
+    elif answer in list(ascii_uppercase) and (options != written_options or options_in_question):
+        # The options came with letters, so a letter can only name one of them.
         answer = ascii_uppercase.index(str(answer))
     duration = _text(values, "duration_group", "duration")
     if "duration_group" not in values and duration and not duration[0].isalpha():
         duration = None  # a length, not a class
-    return Row(*known, question, query, options, answer, _text(values, *_TASK), duration)
+    return Row(*common_fields, question, query, options, answer, _text(values, *_TASK_COLUMNS), duration)
 
 
-def _locate(values: dict[str, Any], video: str, folder: Path, stem: str) -> Path:
-    """Also where each benchmark's archive unpacks to."""
+def _locate(values: dict[str, Any], video: str, folder: Path, manifest_stem: str) -> Path:
+    """Find a video in `folder`, also trying the places that each benchmark's archive unpacks to."""
     names = [video]
-    if _first(values, _VIDEO[:-1]) is None:
-        names = [f"{inside}{video}.{ending}" for ending in ("mp4", "MP4", "mkv") for inside in ("", "data/")]
-    elif "correct_choice" in values:
+    if _first_present(values, _VIDEO_COLUMNS[:-1]) is None:  # Video-MME, which gives only an id
+        names = [
+            f"{subfolder}{video}.{ending}" for ending in ("mp4", "MP4", "mkv") for subfolder in ("", "data/")
+        ]
+    elif "correct_choice" in values:  # LongVideoBench
         names += [f"videos/{video}"]
-    elif "candidates" in values or "question_type" in values:
-        names += [f"{stem}/{video}", f"video/{stem}/{video}"]
+    elif "candidates" in values or "question_type" in values:  # MLVU
+        names += [f"{manifest_stem}/{video}", f"video/{manifest_stem}/{video}"]
     return next((folder / name for name in names if os.path.isfile(folder / name)), folder / names[0])  # noqa: PTH113
 
 
 def _options(values: dict[str, Any]) -> list[str]:
-    found = _first(values, _OPTIONS)
+    """Return a row's options as written, from a list or from columns. Raise `ValueError` if malformed."""
+    found = _first_present(values, _OPTIONS_COLUMNS)
     if found is None:
         return _option_columns(values)
     if isinstance(found, str):
@@ -127,7 +165,10 @@ def _options(values: dict[str, Any]) -> list[str]:
 
 
 def _option_columns(values: dict[str, Any]) -> list[str]:
-    """Lettered or numbered. LongVideoBench's Parquet file numbers them from 0, and pads with N/A."""
+    """Return the options from lettered or numbered columns.
+
+    LongVideoBench's Parquet file numbers them from 0, and pads them with N/A.
+    """
     cells = [_text(values, letter, f"option_{letter}") for letter in "abcdefgh"]
     if not any(cells):
         cells = [_text(values, f"option{n}", f"option_{n}") for n in range(10)]
@@ -139,7 +180,8 @@ def _option_columns(values: dict[str, Any]) -> list[str]:
     return [] if None in cells else list(map(str, cells))
 
 
-def _unlettered(options: list[str]) -> list[str]:
+def _without_letters(options: list[str]) -> list[str]:
+    """Strip prefixes such as "A." or "(B)", but only if every option starts with its own letter."""
     pairs = zip(ascii_uppercase, options, strict=False)
     matches = [re.fullmatch(rf"\(?{letter}[.):]\s*(.*)", option, re.S) for letter, option in pairs]
     return [match[1] for match in matches if match] if all(matches) else options

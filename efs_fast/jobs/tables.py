@@ -1,4 +1,4 @@
-"""A manifest's file as records, whichever format it has."""
+"""Reads a manifest file as records, whichever format it has."""
 
 import csv
 import io
@@ -15,19 +15,35 @@ _HEADER_WITHIN_LINES = 30
 
 
 class Record(NamedTuple):
+    """One row of a manifest file, before its columns are interpreted.
+
+    Attributes:
+        number: The row in a spreadsheet, the line in JSON Lines, or the position in a list; from 1.
+        values: The non-empty cells, by `column_name`.
+        problem: Why the row is malformed, or None if it is not.
+    """
+
     number: int
-    """The row in a spreadsheet, the line in JSON Lines, or the place in a list; from 1."""
     values: dict[str, Any]
-    """By `column_name`, without the empty ones."""
     problem: str | None = None
 
 
 def column_name(text: str) -> str:
+    """Normalise a heading to lower case, with one underscore between words."""
     return re.sub(r"[\s_-]+", "_", text.strip().lower())
 
 
 def read_records(path: Path, is_header: Callable[[Iterable[str]], bool]) -> list[Record]:
-    """Without the blank ones."""
+    """Read the records of a file, leaving out blank ones.
+
+    Args:
+        path: A Parquet, JSON or JSON Lines file, going by its suffix. Anything else is read as CSV.
+        is_header: Says whether a line's column names are those of the header. It is used to find a CSV
+            file's header and delimiter.
+
+    Raises:
+        EfsError: If the file cannot be read or parsed, or is Parquet and pyarrow is not installed.
+    """
     return [record for record in _read(path, is_header) if record.values or record.problem]
 
 
@@ -50,20 +66,20 @@ def _read(path: Path, is_header: Callable[[Iterable[str]], bool]) -> list[Record
 def _record(number: int, row: Any) -> Record:
     if not isinstance(row, dict):
         return Record(number, {}, "it is not a JSON object")
-    # pandas writes NaN for an empty cell, and that alone is not equal to itself.
+    # pandas writes NaN for an empty cell, and NaN is the only value that is not equal to itself.
     row = {name: value for name, value in row.items() if value not in (None, "") and value == value}
-    # An exact name wins over one that only comes to the same.
+    # A column with the exact name wins over one whose name only normalises to it.
     return Record(number, {column_name(name): value for name, value in row.items()} | row)
 
 
 def _from_json(text: str) -> Iterator[Record]:
-    """One list, or objects one after another: on a line each, or indented."""
-    decoder, at, line, found = json.JSONDecoder(), 0, 1, []
-    while start := re.compile(r"\S").search(text, at):
-        line += text.count("\n", at, start.start())
-        value, at = decoder.raw_decode(text, start.start())
+    """Parse one list of objects, or objects one after another, each on one line or on several."""
+    decoder, offset, line, found = json.JSONDecoder(), 0, 1, []
+    while start := re.compile(r"\S").search(text, offset):
+        line += text.count("\n", offset, start.start())
+        value, offset = decoder.raw_decode(text, start.start())
         found.append((line, value))
-        line += text.count("\n", start.start(), at)
+        line += text.count("\n", start.start(), offset)
     if len(found) == 1 and isinstance(found[0][1], list):
         found = list(enumerate(found[0][1], 1))
     return (_record(number, row) for number, row in found)
@@ -71,33 +87,39 @@ def _from_json(text: str) -> Iterator[Record]:
 
 def _from_csv(text: str, is_header: Callable[[Iterable[str]], bool]) -> Iterator[Record]:
     lines = io.StringIO(text).readlines()
-    skipped, delimiter = _find_header(lines, is_header)
-    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    ended = 0
+    header_line, delimiter = _find_header(lines, is_header)
+    reader = csv.reader(lines[header_line:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    lines_read = 0
     try:
         names = list(map(column_name, next(reader)))
-        if twice := {name for name in names if name and names.count(name) > 1}:
-            raise ValueError(f"it has two columns named {twice.pop()}")
-        ended, rows = reader.line_num, []
-        for number, cells in enumerate(reader, skipped + 2):
-            ended, cells = reader.line_num, [cell.strip() for cell in cells]
+        if duplicates := {name for name in names if name and names.count(name) > 1}:
+            raise ValueError(f"it has two columns named {duplicates.pop()}")
+        lines_read, rows = reader.line_num, []
+        for number, cells in enumerate(reader, header_line + 2):
+            lines_read, cells = reader.line_num, [cell.strip() for cell in cells]
             if any(cells) and list(map(column_name, cells)) != names:  # joined files repeat their header
                 rows.append((number, cells))
     except csv.Error as error:
+        line = header_line + lines_read + 1
         raise ValueError(
-            f"line {skipped + ended + 1}: {error}; quote the whole cell, and double each quote inside it"
+            f"line {line}: {error}; quote the whole cell, and double each quote inside it"
         ) from error
     # Every row may end in a delimiter. If only some are too wide, a cell of theirs has been cut in two.
-    named = max(n for n, name in enumerate(names, 1) if name)
+    named_columns = max(n for n, name in enumerate(names, 1) if name)
     width = max(len(names), min((len(cells) for _, cells in rows), default=0))
-    spilt = f"it has more cells than the header; put text with {delimiter!r} in double quotes"
+    too_wide = f"it has more cells than the header; put text with {delimiter!r} in double quotes"
     for number, cells in rows:
         record = _record(number, dict(zip(names, cells, strict=False)))
-        yield record._replace(problem=spilt) if any(cells[named:]) or len(cells) > width else record
+        yield (
+            record._replace(problem=too_wide) if any(cells[named_columns:]) or len(cells) > width else record
+        )
 
 
 def _find_header(lines: list[str], is_header: Callable[[Iterable[str]], bool]) -> tuple[int, str]:
-    """Its line, and the delimiter that makes it one. Questions are too full of commas to count those."""
+    """Return the header's line number, from 0, and the delimiter that makes that line a header.
+
+    Counting delimiters would not work, because questions are full of commas.
+    """
     for n, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
         for delimiter in ",;\t|":
             with suppress(csv.Error):

@@ -1,4 +1,4 @@
-"""What every request passes first: who may ask, how much, and the record of it."""
+"""The middleware that every request passes through: access control, error responses, metrics and the log."""
 
 import logging
 import secrets
@@ -15,21 +15,31 @@ from efs_fast.server.metrics import Metrics
 
 logger = logging.getLogger(__name__)
 
-_PROBES = ("/healthz", "/readyz")
-_OPEN = (*_PROBES, "/docs", "/openapi.json")
+_PROBE_PATHS = ("/healthz", "/readyz")
+_KEYLESS_PATHS = (*_PROBE_PATHS, "/docs", "/openapi.json")
 
 
 class Guard:
+    """ASGI middleware that checks access, turns errors into JSON responses, and records each request.
+
+    Args:
+        app: The application to protect.
+        api_key: The bearer token that callers must send. With None, only programs on this machine are
+            admitted. The health probes are always open.
+        metrics: Where requests are counted and timed.
+    """
+
     def __init__(self, app: ASGIApp, api_key: str | None, metrics: Metrics) -> None:
         self._app, self._key, self._metrics = app, api_key, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Handle one request, and give its response an `x-request-id` header."""
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
         began, status, cause, request_id = perf_counter(), 0, None, secrets.token_hex(8)
 
-        async def sending(message: Message) -> None:
+        async def send_with_id(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
@@ -38,39 +48,44 @@ class Guard:
 
         try:
             self._admit(scope["path"], Headers(scope=scope))
-            await self._app(scope, receive, sending)
+            await self._app(scope, receive, send_with_id)
         except Refusal as refusal:
-            await json_response({"detail": str(refusal)}, refusal.status)(scope, receive, sending)
+            await json_response({"detail": str(refusal)}, refusal.status)(scope, receive, send_with_id)
             cause = str(refusal)
         except Exception as error:
             logger.exception("request %s failed", request_id)
             cause = str(error) if isinstance(error, EfsError) else f"see request {request_id} in the log"
-            await json_response({"detail": cause}, 500)(scope, receive, sending)
+            await json_response({"detail": cause}, 500)(scope, receive, send_with_id)
 
-        # By the route's pattern: a label for each path that anyone asks for would grow without end.
+        # Label by the route's pattern. With raw paths, callers could create labels without limit.
         route, seconds = getattr(scope.get("route"), "path", "other"), perf_counter() - began
         self._metrics.requests.labels(route, status).inc()
         self._metrics.latency.labels(route).observe(seconds)
-        if route not in (*_PROBES, "/metrics"):
+        if route not in (*_PROBE_PATHS, "/metrics"):
             fields = {"id": request_id, "method": scope["method"], "route": route, "status": status}
             fields |= {"seconds": round(seconds, 4)} | ({"cause": cause[:500]} if cause else {})
             logger.info("request", extra={"fields": fields})
 
     def _admit(self, path: str, headers: Headers) -> None:
+        """Raise a 401 or 403 `Refusal` unless the caller may use this path."""
         if self._key is not None:
             scheme, _, token = headers.get("authorization", "").partition(" ")
-            right = secrets.compare_digest(token.encode("latin-1"), self._key.encode())
-            if path not in _OPEN and not (right and scheme.lower() == "bearer"):
+            key_matches = secrets.compare_digest(token.encode("latin-1"), self._key.encode())
+            if path not in _KEYLESS_PATHS and not (key_matches and scheme.lower() == "bearer"):
                 raise Refusal(401, "send the header Authorization: Bearer, with the server's EFS_API_KEY")
-        elif path not in _PROBES and not _local(headers):
+        elif path not in _PROBE_PATHS and not _is_local_request(headers):
             raise Refusal(403, "without EFS_API_KEY, only programs on this machine may ask, and no web page")
 
 
-def _local(headers: Headers) -> bool:
-    """Any page in the user's browser can reach loopback, also through a host name of its own."""
+def _is_local_request(headers: Headers) -> bool:
+    """Return whether a request names a loopback host, and comes from no other site's web page.
+
+    Listening on loopback is not enough: any page in the user's browser can reach it, even through a host
+    name of its own.
+    """
     host = headers.get("host", "")
     try:
-        named = urlsplit(f"//{host}").hostname or ""
+        hostname = urlsplit(f"//{host}").hostname or ""
     except ValueError:
         return False
-    return is_loopback(named) and headers.get("origin") in (None, f"http://{host}")
+    return is_loopback(hostname) and headers.get("origin") in (None, f"http://{host}")

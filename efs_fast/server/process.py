@@ -27,6 +27,8 @@ _LAST_BATCH_SECONDS = 20  # for indexing to stop, and its callers to be told
 
 
 class _JsonLines(logging.Formatter):
+    """Formats each log record as one line of JSON, with any `fields` that were passed as `extra`."""
+
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         line = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
@@ -35,19 +37,24 @@ class _JsonLines(logging.Formatter):
 
 
 async def _return_freed_memory() -> None:
-    """glibc keeps what each passing decoder thread has freed, so the process would creep upwards."""
+    """Return freed memory to the system every few seconds, where the C library is glibc.
+
+    glibc keeps what each short-lived decoder thread has freed, so the process would keep growing.
+    """
     while trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         await asyncio.sleep(_TRIM_SECONDS)
         await asyncio.to_thread(trim, 0)
 
 
 class _Server(uvicorn.Server):
+    """A uvicorn server that loads the models once it is listening, and drains its work before it stops."""
+
     def __init__(self, service: Service, make_selector: Callable[[], Selector]) -> None:
-        patience = round(service.settings.drain_seconds) + _LAST_BATCH_SECONDS
+        shutdown_seconds = round(service.settings.drain_seconds) + _LAST_BATCH_SECONDS
         self._backlog = Backlog(service)
         config = uvicorn.Config(
             make_app(service, self._backlog),
-            timeout_graceful_shutdown=patience,
+            timeout_graceful_shutdown=shutdown_seconds,
             log_config=None,
             access_log=False,
             server_header=False,
@@ -59,9 +66,9 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        self._background = asyncio.create_task(self._work())
+        self._background = asyncio.create_task(self._warm_up_and_run_background())
 
-    async def _work(self) -> None:
+    async def _warm_up_and_run_background(self) -> None:
         try:
             self._service.selector = selector = await asyncio.to_thread(self._make_selector)
             await asyncio.to_thread(selector.warm_up)
@@ -86,6 +93,19 @@ class _Server(uvicorn.Server):
 
 
 def serve(settings: Settings, make_selector: Callable[[], Selector]) -> None:
+    """Run the server until SIGINT or SIGTERM, and then drain it.
+
+    It takes over the process's logging and signal handlers, so call it from the main thread.
+
+    Args:
+        settings: Where to listen, and the server's limits.
+        make_selector: Makes the selector. It is called in another thread once the server is listening, so
+            that health probes are answered while the models load. If it or the warm-up fails, the server
+            stops and the error is raised here.
+
+    Raises:
+        EfsError: If the address cannot be listened on.
+    """
     service = Service(settings)
     try:
         family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
@@ -103,12 +123,12 @@ def serve(settings: Settings, make_selector: Callable[[], Selector]) -> None:
     logging.getLogger("efs_fast").setLevel(logging.INFO)
 
     server = _Server(service, make_selector)
+    # Once it has drained, uvicorn raises the signal again. With the default handlers that would kill us.
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, server.handle_exit)  # or uvicorn, once drained, would die of the signal
+        signal.signal(number, server.handle_exit)
     host, port = listener.getsockname()[:2]
-    logger.info(
-        "listening", extra={"fields": {"url": f"http://{f'[{host}]' if ':' in host else host}:{port}"}}
-    )
+    url_host = f"[{host}]" if ":" in host else host
+    logger.info("listening", extra={"fields": {"url": f"http://{url_host}:{port}"}})
     server.run([listener])
     if server.failure:
         raise server.failure
