@@ -23,8 +23,8 @@ PRECISIONS = ("fp32", "int8")
 
 _FILE = "model.xml"
 # Activations are scaled afresh for each group of this many values. A transformer's have outliers, and
-# one scale for a whole row or tensor ruins the features.
-_GROUP_SIZE = 128
+# with groups of 128 SigLIP2's features already fall below the cosine that INT8 must reach.
+_GROUP_SIZE = 32
 _setup_lock, _has_run = Lock(), Event()
 
 
