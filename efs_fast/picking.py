@@ -82,7 +82,8 @@ class _Attempt:
     def run(self, parameters: BaseParameters) -> Picks:
         method, reader, models = parameters.make_method(), self._call.reader, self._pipeline.models
         self._is_quick = method.is_quick
-        kernels = load_kernels(self._pipeline.config.kernels if models else "reference")
+        with self._call.timings.start_up:
+            kernels = load_kernels(self._pipeline.config.kernels if models else "reference")
         scenes = partial(scene_starts, reader.source, reader.timeline, self._frames.tolist())
         rounds = method.select(Candidates(len(self._frames), kernels, scenes), parameters.k)
         on_device = models.working() if models else nullcontext()

@@ -10,7 +10,6 @@ from efs_fast.base.errors import ArgumentError, BackendError, VideoError, rerais
 from efs_fast.base.lru import Lru
 from efs_fast.base.progress import OnProgress, step
 from efs_fast.base.timing import Timings
-from efs_fast.base.trace import span
 from efs_fast.config import USABLE_PRECISIONS
 from efs_fast.indexing import placement
 from efs_fast.indexing.health import known_damage
@@ -75,8 +74,7 @@ class Pipeline:
         self.recent_frames: Lru[Pixels] = Lru(_RECENT_FRAMES_BYTES)
 
     def _find_models(self, asked: Config, batch_size: int | None) -> "ModelPair":
-        with span("importing torch"):
-            from efs_fast.models.pair import ModelPair
+        from efs_fast.models.pair import ModelPair
 
         with reraise(KernelError, BackendError):
             kernels = choose_kernels(asked.kernels, asked.device)

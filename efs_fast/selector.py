@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from efs_fast.base.arguments import WholeNumber, gigabytes_to_bytes
+from efs_fast.base.collector import collector_paused
 from efs_fast.base.devices import choose_device
 from efs_fast.base.digests import recent_digest
 from efs_fast.base.folders import cache_root
 from efs_fast.base.progress import OnProgress
 from efs_fast.base.timing import Timings
+from efs_fast.base.trace import span
 from efs_fast.config import RESIDENT_GB, check_flags, choose_models
 from efs_fast.index import VideoIndex
 from efs_fast.methods import DEFAULT_K, DEFAULT_METHOD
@@ -97,7 +99,8 @@ class Selector:
 
         asked, warnings = NO_MODELS, []
         if models:
-            device = choose_device(device)
+            with span("importing torch"), collector_paused():
+                device = choose_device(device)
             structure, relevance = (
                 None if m is None else os.fspath(m) for m in (structure_model, relevance_model)
             )

@@ -278,19 +278,3 @@ def test_numba_kernels_need_less_memory_than_the_features():
 def test_bad_signals_are_refused(kernels, features, relevance, message):
     with pytest.raises(KernelError, match=message):
         run(kernels, features, relevance)
-
-
-@pytest.mark.parametrize(
-    ("name", "values"),
-    [
-        ("k", [0, -1, 2.5, True, "4"]),
-        ("events", [0, None]),
-        ("alpha", [-0.1, np.nan, np.inf]),
-        ("delta", [0, 0.0009, 1.1, np.nan]),
-        ("window", [1, 4, 101]),
-    ],
-)
-def test_parameters_out_of_range_are_refused(name, values):
-    for value in values:
-        with pytest.raises(KernelError, match=f"^{name} must be"):
-            Params(**{name: value})

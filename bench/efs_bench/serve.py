@@ -27,6 +27,16 @@ _PARTS = 4  # of the mixed load, after each of which memory is read
 def measure_server(
     backend: Backend, scratch: Path, seconds: int, questions: int, clients: int, mixed: int
 ) -> dict[str, Any]:
+    """Start a server, put it under load, and return the report.
+
+    Args:
+        backend: The models and back ends.
+        scratch: An empty folder for the videos, the cache and the log.
+        seconds: The length of the video that is asked about.
+        questions: How many questions each measurement sends.
+        clients: How many clients ask at once.
+        mixed: How many good and bad requests are sent at the end.
+    """
     root, cache = scratch / "videos", scratch / "cache"
     root.mkdir()
     make_videos({root / "known.mp4": seconds, root / "new.mp4": seconds + 1, root / "tiny.mp4": 1})

@@ -22,10 +22,8 @@ def stop_if_abandoned() -> None:
     A producer calls this during long stretches of work between two items. In other threads it does nothing.
     """
     prefetch = getattr(_this_thread, "prefetch", None)
-    while prefetch:
-        if prefetch._end:
-            raise _Abandoned
-        prefetch = prefetch._parent
+    if prefetch and prefetch.is_abandoned():
+        raise _Abandoned
 
 
 def usable_cores() -> int:
@@ -62,6 +60,10 @@ class Prefetch(Generic[T]):
         # A daemon, so that a half-read iterator cannot keep the interpreter from exiting.
         self._thread = Thread(target=self._produce, args=(source,), name=f"efs-{name}", daemon=True)
         self._thread.start()
+
+    def is_abandoned(self) -> bool:
+        """Return whether this queue's consumer, or one further downstream, has left."""
+        return bool(self._end or (self._parent and self._parent.is_abandoned()))
 
     def _produce(self, source: Generator[T, None, None]) -> None:
         _this_thread.prefetch = self

@@ -1,5 +1,7 @@
 """The `efs` command. Nothing here may import torch until a command needs a model."""
 
+import atexit
+import gc
 from importlib.metadata import version
 from typing import Annotated
 
@@ -17,6 +19,7 @@ app = typer.Typer(
 
 @app.callback(invoke_without_command=True)
 def _options(show: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    atexit.register(gc.freeze)  # or Python spends a second on collecting the libraries' objects as it exits
     if show:
         print(f"efs-fast {version('efs-fast')}")
         raise typer.Exit

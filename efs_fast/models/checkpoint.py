@@ -14,6 +14,7 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 from efs_engines.runner import LOADING
+from efs_fast.base.collector import collector_paused
 from efs_fast.base.digests import digest_of, file_digest
 from efs_fast.base.errors import EfsError, ModelError, first_line
 
@@ -111,7 +112,8 @@ class Checkpoint:
 
     @contextmanager
     def _reading(self) -> Iterator[Any]:
-        with LOADING, explained(f"cannot load model {self.name}"), quiet_transformers() as transformers:
+        failure = f"cannot load model {self.name}"
+        with LOADING, collector_paused(), explained(failure), quiet_transformers() as transformers:
             yield transformers
             # Loading may come long after finding. Other weights must not work under these digests.
             if _file_digests(self.folder, self.cache_root) != self.file_digests:

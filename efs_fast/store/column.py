@@ -3,7 +3,6 @@
 Rows lie in chunk files that are never changed, so processes add to a column without coordinating.
 """
 
-import os
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -94,7 +93,7 @@ class Column:
     def _files(self, variants: Sequence[str]) -> list[str]:
         starts = tuple(f"{self._key}.{variant}." for variant in variants)
         try:
-            return sorted(name for name in os.listdir(self._folder) if name.startswith(starts))  # noqa: PTH208
+            return sorted(path.name for path in self._folder.iterdir() if path.name.startswith(starts))
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return []
 

@@ -5,7 +5,6 @@ digest and 16 of a digest of the settings. It holds `.npy` arrays and a JSON hea
 """
 
 import json
-import os
 import re
 import zlib
 from dataclasses import dataclass
@@ -77,6 +76,6 @@ def format2_indexes(disk: Disk, digest: str) -> list[Format2Index]:
 def _names_by_video(root: Path, root_stamp: tuple[int, int]) -> dict[str, list[str]]:
     """List the store once. `root_stamp` changes when a folder comes or goes, which renews the list."""
     names: dict[str, list[str]] = {}
-    for name in filter(_FOLDER_NAME.fullmatch, os.listdir(root)):  # noqa: PTH208
+    for name in filter(_FOLDER_NAME.fullmatch, (path.name for path in root.iterdir())):
         names.setdefault(name[:16], []).append(name)
     return names

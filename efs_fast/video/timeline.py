@@ -38,10 +38,8 @@ class Timeline:
         packet_pts: By packet number, the timestamp as the container gives it.
         packet_sizes: By packet number, the size in bytes.
         keyframes: The numbers of the packets at which decoding can start.
-        packet_offsets: By packet number, where its bytes are in the file; empty if that is unknown. A
-            stored index does not keep them.
-        garbled: The indices of the frames that depend on lost data, and so cannot be candidates. A stored
-            index does not keep them.
+        packet_offsets: By packet number, where its bytes are in the file; empty if that is unknown.
+        garbled: The indices of the frames that depend on lost data, and so cannot be candidates.
     """
 
     time_base: Fraction

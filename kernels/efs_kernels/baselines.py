@@ -29,17 +29,6 @@ def select(baseline: Baseline, f: Floats, r: Floats, k: int) -> Picks:
     return Picks(indices, ["picked" if i in chosen else "fill" for i in indices], [0])
 
 
-def evenly(candidates: int, k: int) -> list[int]:
-    """Divide the candidates into min(k, N) equal parts, and return the middle index of each."""
-    k = min(k, candidates)
-    return [(2 * j + 1) * candidates // (2 * k) for j in range(k)]
-
-
-def uniform(f: Floats, r: Floats, k: int) -> list[int]:
-    """Pick k evenly spaced candidates."""
-    return evenly(len(r), k)
-
-
 def topk(f: Floats, r: Floats, k: int) -> list[int]:
     """Pick the k most relevant candidates."""
     return _top_indices(r, k)
@@ -138,6 +127,3 @@ def _best_untaken(values: Floats, taken: list[int]) -> int:
     values = values.copy()
     values[taken] = -np.inf
     return int(np.argmax(values >= values.max() - EPS))
-
-
-BASELINES: dict[str, Baseline] = {method.__name__: method for method in (uniform, topk, mmr, bolt, aks, kfc)}

@@ -5,9 +5,7 @@ Selection is a chain of comparisons, and one flipped by rounding changes all tha
 implementation accumulates in float64, whatever the features' type, and all make the same picks.
 """
 
-import math
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any, Literal
 
 import numpy as np
@@ -22,33 +20,29 @@ Ints = NDArray[np.int64]
 
 
 class KernelError(ValueError):
-    """Parameters or signals that selection is not defined for."""
+    """Selection is not defined for these signals, or the chosen kernels cannot run."""
 
 
 @dataclass(frozen=True)
 class Params:
+    """The parameters of EFS, with the paper's values as defaults. The caller checks their ranges.
+
+    Attributes:
+        k: How many candidates to pick.
+        events: The most events to cut the video into.
+        alpha: The spread of the similarity thresholds, in standard deviations.
+        delta: The step by which the threshold relaxes.
+        window: The odd width of the similarity window.
+    """
+
     k: int = 16
     events: int = 10
     alpha: float = 0.5
     delta: float = 0.05
     window: int = 3
 
-    def __post_init__(self) -> None:
-        rules: list[tuple[str, type, Any, str]] = [
-            ("k", Integral, lambda v: v >= 1, "a whole number, at least 1"),
-            ("events", Integral, lambda v: v >= 1, "a whole number, at least 1"),
-            ("alpha", Real, lambda v: 0 <= v < math.inf, "a finite number, at least 0"),
-            ("delta", Real, lambda v: 0.001 <= v <= 1, "from 0.001 to 1"),
-            ("window", Integral, lambda v: 3 <= v <= 99 and v % 2, "an odd number from 3 to 99"),
-        ]
-        for name, kind, holds, wanted in rules:
-            value = getattr(self, name)
-            if isinstance(value, bool) or not isinstance(value, kind) or not holds(value):
-                raise KernelError(f"{name} must be {wanted}; got {value!r}")
-            # NumPy scalars would compile a second numba signature, and are not JSON.
-            object.__setattr__(self, name, int(value) if kind is Integral else float(value))  # type: ignore[call-overload, arg-type]
-
     def max_events(self, candidates: int) -> int:
+        """Return the most events that this many candidates may be cut into. Each event takes one pick."""
         return min(self.events, self.k, candidates)
 
 

@@ -26,9 +26,10 @@ _HERE = "efs_bench.table6"
 
 @dataclass(frozen=True)
 class Setting:
+    """The flags of `efs-bench table6`. `contenders` holds, by name, how each differs from `backend`."""
+
     backend: Backend
     contenders: dict[str, dict[str, Any]]
-    """By name, the flags in which each differs from `backend`."""
     videos: list[Path]
     lengths: list[str]
     scale: float
@@ -40,6 +41,7 @@ class Setting:
 
 
 def measure(setting: Setting, scratch: Path) -> dict[str, Any]:
+    """Time the baseline and every contender in turns, and return the report. `scratch` is an empty folder."""
     backend = _with_random_weights(setting.backend, scratch) if setting.random_weights else setting.backend
     selector = backend.selector(quiet=False)  # finds the models, and loads none
     config, models = selector.config, selector.pipeline.require_models()
