@@ -27,7 +27,7 @@ def test_the_readme_command_prints_the_readme_table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     readme = PAGES[0].read_text()
-    arguments = shlex.split(re.search(r"bin/efs (select .*)", readme)[1])
+    arguments = shlex.split(re.search(r"&& efs (select .*)", readme)[1])
     result = CliRunner().invoke(app, [*arguments, "--device", "cpu"])
     rows = re.findall(r"^0:00:.*", readme, re.M)
     assert [line.strip() for line in result.stdout.splitlines()[2:6]] == rows
@@ -41,3 +41,16 @@ def test_every_flag_of_select_is_documented():
     assert [
         p.name for p in options if not any(f"`{flag}" in page for flag in p.opts + p.secondary_opts)
     ] == []
+
+
+def test_every_file_that_the_readme_or_a_link_names_exists():
+    named = re.findall(r"\b(?:examples|bench)/[\w./]+\w", PAGES[0].read_text())
+    assert "examples/questions.csv" in named and [name for name in named if not (ROOT / name).exists()] == []
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked = page.parent / target if target else page
+            assert linked.exists(), (page.name, target)
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], (
+                page.name
+            )

@@ -17,5 +17,8 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # unless the program has frozen objects of its own
+            gc.freeze()
+            gc.unfreeze()  # the new objects now count as old, so the next collection passes them over
         if was_enabled:
             gc.enable()
