@@ -20,6 +20,7 @@ from typer.testing import CliRunner
 import videos
 from efs_bench.cli import app as bench
 from efs_bench.server_process import Server
+from efs_fast.base.digests import file_digest
 from efs_fast.cli import app
 from efs_fast.indexing.right_of_way import RightOfWay
 from efs_fast.server import Refusal
@@ -253,7 +254,7 @@ def test_questions_pass_an_indexing_and_overload_is_refused(server, root, home):
         assert server.send("DELETE", f"/v1/videos/{name}").status == 204
         assert {reply.result().status for reply in [*same, other]} == {200}
     assert [line["candidates"] for line in server.logged("indexed")[indexed:]] == [12, 12]
-    assert not any(name in entry.note()["video"] for entry in Disk(home / "cache").entries())
+    assert not Disk(home / "cache").folder(file_digest(root / "long.mp4", home / "cache")).exists()
 
 
 def test_a_key_a_kill_a_drain_and_a_restart(start, root, tmp_path):
