@@ -150,9 +150,9 @@ class Pipeline:
         if video and video.can_load(video.everything(video.candidates(sampling_rate(fps), source.path))):
             return True
         old = format2_indexes(self.videos.disk, source.digest) if self.videos.disk else []
+        names = self.config.structure_model, self.config.relevance_model
         return any(
-            index.was_made_with(fps, self.config.structure_model, self.config.relevance_model)
-            for index in old
+            (i.fps, i.model_name("structure"), i.model_name("relevance")) == (fps, *names) for i in old
         )
 
     def forget(self, digest: str) -> None:

@@ -20,6 +20,7 @@ import videos
 from efs_bench import checkpoints
 from efs_fast import BackendError, Selector
 from efs_fast.cli import app
+from efs_fast.cli.options import Backend
 from efs_fast.indexing.embedding import Embedding
 from efs_fast.jobs.on_ray import share_out
 from efs_fast.methods import METHODS
@@ -145,6 +146,17 @@ def test_results_follow_the_weights_and_not_their_folders_name(job, tmp_path):
     checkpoints.siglip(moved, seed=1)
     assert "from other weights" in efs(*job, "--relevance-model", moved).stderr
     assert (tmp_path / "out.jsonl").read_bytes() == before
+
+
+def test_a_worker_with_other_weights_stops_the_job(job, tmp_path, monkeypatch):
+    model, make_selector = checkpoints.siglip(tmp_path / "model"), Backend.selector_for
+
+    def after_a_swap(*arguments, **options):
+        checkpoints.siglip(model, seed=1)
+        return make_selector(*arguments, **options)
+
+    monkeypatch.setattr(Backend, "selector_for", after_a_swap)
+    assert "a worker has other weights" in efs(*job, "--relevance-model", model).stderr
 
 
 def test_results_follow_a_methods_values_and_version(job, monkeypatch):

@@ -353,7 +353,7 @@ def test_a_failed_write_costs_only_the_cache(make_selector, video, store, monkey
     assert not index.wait_until_saved()
     assert len(index.select("a cat", k=2).frames) == 2
     assert "was not saved" in caplog.text and "No space left" in caplog.text
-    assert list(store.root.glob("*/*")) == []
+    assert store.entries() == [] == list(store.root.glob("scratch/*"))
 
 
 def test_the_least_recently_used_index_goes_first(cached, tmp_path, store, caplog):
@@ -384,7 +384,10 @@ def test_a_full_volume_makes_room_as_the_limit_does(store, monkeypatch):
     sync = os.fsync
 
     def on_a_small_volume(descriptor):
-        if sum(path.stat().st_size for path in store.root.rglob("*/*") if path.is_file()) > 35_000:
+        if (
+            sum(path.stat().st_size for path in [*store.root.glob("??/*/*"), *store.root.glob("scratch/*")])
+            > 35_000
+        ):
             raise OSError(errno.ENOSPC, "No space left on device")
         sync(descriptor)
 
@@ -415,6 +418,9 @@ def test_a_save_and_a_lookup_look_at_no_other_index(cached, video, cache_dir, mo
     monkeypatch.setattr(os, "scandir", lambda path: listed.add(path) or scandir(path))
     assert [cached(video, cache_gb=store.limit_bytes / 1e9) for _ in range(2)] == [False, True]
     assert len(listed) < 20
+    root_stamp = store.root.stat().st_mtime_ns  # a change would have the format 2 indexes listed again
+    add(store, 299)
+    assert store.root.stat().st_mtime_ns == root_stamp
     assert 290 < len(store.entries()) < 300
     assert sum(entry.size_bytes for entry in store.entries()) <= store.limit_bytes
 
@@ -424,7 +430,7 @@ def test_a_lost_ledger_is_counted_again(damage, cache_dir):
     store = Disk(cache_dir, limit_bytes=3 * 2 * disk.BLOCK_BYTES)
     for number in range(3):
         add(store, number, 1 + number)
-    damage(store.root / "ledger.sqlite")
+    damage(store.root / "ledger" / "sizes.sqlite")
     add(store, 3, 4)
     assert [(entry.folder / "file").stat().st_size for entry in store.entries()] == [4, 3, 2]
 

@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import threading
+from concurrent.futures import CancelledError
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ import torch
 import videos
 from efs_bench.signals import signals_of
 from efs_fast import EfsError, VideoError
+from efs_fast.base.digests import file_digest
 from efs_fast.cli.save import save_frames
 from efs_fast.indexing import indexer
 from efs_fast.store.disk import Disk
@@ -109,6 +111,23 @@ def test_an_interrupted_index_goes_on_where_it_stopped(make_selector, video, rig
     assert not index.cached and index.wait_until_saved()
 
 
+def test_resuming_in_one_process_holds_no_more_memory_than_one_run(make_selector, video, cache_dir):
+    def size_after(interruptions):
+        def stop(done, total):
+            if next(reports):
+                raise CancelledError
+
+        selector = make_selector(batch_size=2, cache=False)
+        for _ in range(interruptions):
+            reports = iter([False, True])
+            with pytest.raises(CancelledError):
+                selector.index(video, on_progress=stop)
+        selector.index(video)
+        return selector.pipeline.videos.in_memory(file_digest(video, cache_dir)).size_bytes
+
+    assert size_after(3) == size_after(0)
+
+
 def test_rows_are_on_disk_while_indexing_goes_on(make_selector, video, cache_dir):
     selector, stored = make_selector(batch_size=4), []
 
@@ -148,7 +167,7 @@ def test_progress_counts_against_the_limit_and_outlives_a_failed_save(
     make_selector, video, embedded, cache_dir, monkeypatch
 ):
     interrupt(make_selector(batch_size=2, cache_gb=1e-6), video, embedded, 4)
-    assert not list(cache_dir.glob("efs-indexes/*/*"))
+    assert not list(cache_dir.glob("efs-indexes/??/*"))
     interrupt(make_selector(batch_size=2), video, embedded, 4)
     assert not make_selector(cache_gb=1e-6).index(video).wait_until_saved()
     counts = embedded(selector := make_selector())
@@ -236,7 +255,7 @@ def test_a_full_disk_costs_only_the_cache(make_selector, video, right, cache_dir
         assert not selector.index(video).wait_until_saved()
 
     assert exit_code(in_child(work)) == 0
-    assert not list(cache_dir.glob("efs-indexes/*/*"))
+    assert not list(cache_dir.glob("efs-indexes/??/*"))
     assert make_selector().index(video).wait_until_saved()
 
 

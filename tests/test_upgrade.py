@@ -5,6 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file, save_file
 from typer.testing import CliRunner
 
 from efs_bench import checkpoints
@@ -55,11 +57,11 @@ def format2_folders(cache):
     return sorted(path.parent for path in cache.glob("efs-indexes/*/features.npy"))
 
 
-def assert_picks_as_released(make_selector, tiny):
+def assert_picks_as_released(make_selector):
     """Returns whether each answer was cached."""
     were_cached = []
     for expected in PICKS:
-        with make_selector(relevance_model=tiny[expected["relevance_model"]]) as selector:
+        with make_selector(structure_model="dinov2", relevance_model=expected["relevance_model"]) as selector:
             found = selector.select(
                 RELEASED / expected["video"], "where is the cat?", **expected["arguments"]
             )
@@ -69,15 +71,20 @@ def assert_picks_as_released(make_selector, tiny):
     return were_cached
 
 
-def test_a_cold_cache_gives_the_released_picks(make_selector, tiny):
-    assert not assert_picks_as_released(make_selector, tiny)[0]
+def test_a_cold_cache_gives_the_released_picks(make_selector, models_by_name):
+    assert not assert_picks_as_released(make_selector)[0]
 
 
-def test_format_2_indexes_move_into_the_store_without_indexing(make_selector, tiny, old_cache, no_indexing):
+def test_format_2_indexes_move_into_the_store_without_indexing(
+    make_selector, models_by_name, old_cache, no_indexing
+):
     assert len(format2_folders(old_cache)) == 3
-    assert all(assert_picks_as_released(make_selector, tiny))
-    assert format2_folders(old_cache) == [] and len(Disk(old_cache).entries()) == 2
-    assert all(assert_picks_as_released(make_selector, tiny))
+    assert all(assert_picks_as_released(make_selector))
+    (left,) = format2_folders(old_cache)  # FP16 rows cannot prove which weights made them
+    assert json.loads((left / "efs-index.json").read_text())["config"]["precision"] == "fp16"
+    shutil.rmtree(left)
+    assert len(Disk(old_cache).entries()) == 2
+    assert all(assert_picks_as_released(make_selector))
 
 
 def test_find_and_the_cache_commands_know_format_2(make_selector, old_cache, no_indexing):
@@ -117,8 +124,32 @@ def test_rows_of_other_weights_are_not_taken_and_stay(make_selector, old_cache, 
     assert (sum(structure), sum(relevance)) == (2, 2 + 11) and format2_folders(old_cache) == before
 
 
-def test_fp16_rows_of_format_2_do_not_answer_for_fp32(make_selector, tiny, old_cache):
-    assert make_selector(relevance_model=tiny["blip2"], precision="fp32").find(SOUND, 0.5) is None
+def test_a_light_fine_tuning_under_the_same_name_is_noticed(make_selector, old_cache, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    file = checkpoints.siglip(Path("siglip")) / "model.safetensors"
+    noise = torch.Generator().manual_seed(0)
+    save_file(
+        {n: w * (1 + 0.003 * torch.randn(w.shape, generator=noise)) for n, w in load_file(file).items()}, file
+    )
+    assert make_selector(relevance_model="siglip").find(DAMAGED) is None
+
+
+def test_rough_rows_are_taken_only_under_their_models_name(make_selector, tiny, old_cache, models_by_name):
+    assert make_selector(relevance_model=tiny["blip2"]).find(SOUND, 0.5) is None
+    selector = make_selector(relevance_model="blip2")
+    assert selector.select(SOUND, "q", fps=0.5).cached
+
+
+def test_the_more_exact_of_two_old_indexes_is_taken_and_the_other_is_not_read(
+    make_selector, old_cache, models_by_name
+):
+    with make_selector(structure_model="dinov2", relevance_model="siglip") as selector:
+        assert selector.select(SOUND, "q", fps=0.5).config.precision == "fp32"
+    assert make_selector(precision="fp32").find(SOUND, 2) and len(format2_folders(old_cache)) == 2
+
+
+def test_fp16_rows_of_format_2_do_not_answer_for_fp32(make_selector, models_by_name, old_cache):
+    assert make_selector(relevance_model="blip2", precision="fp32").find(SOUND, 0.5) is None
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,23 @@ def test_an_upload_is_ready_only_while_it_has_an_index(
         assert client.post("/v1/select", json={"video": name, "question": "q"}).json()["cached"]
 
 
+def test_deleting_an_upload_while_it_is_indexed_leaves_its_twins_index(
+    make_selector, serving, video, replace_run
+):
+    selector = make_selector()
+    with serving(selector) as client:
+        name, twin = upload(client, video), upload(client, video)
+        when_ready(client, name), when_ready(client, twin)
+
+        def delete_then_run(run, pixels):
+            client.delete(f"/v1/videos/{name}")
+            return run(pixels)
+
+        replace_run(selector.pipeline.models.structure.vision, delete_then_run)
+        assert client.post("/v1/select", json={"video": name, "question": "q", "fps": 2}).status_code == 422
+        assert client.post("/v1/select", json={"video": twin, "question": "q"}).json()["cached"]
+
+
 def test_with_uploads_off_their_folder_need_not_be_writable(make_selector, serving, video):
     nowhere = video / "uploads"
     with pytest.raises(EfsError, match="cannot keep uploads"), serving(make_selector(), upload_dir=nowhere):

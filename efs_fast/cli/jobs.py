@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from typer import Option
 from typer.core import TyperCommand
 
-from efs_fast.base.errors import ArgumentError, EfsError
+from efs_fast.base.errors import ArgumentError, EfsError, ModelError
 from efs_fast.base.progress import step
 from efs_fast.cli.options import Backend, Fps, Quiet, uses_models
 from efs_fast.jobs.items import Setting, make_items
@@ -20,6 +20,7 @@ from efs_fast.jobs.results import Result, Results
 from efs_fast.jobs.runner import Executor, Worker, in_process, run
 from efs_fast.jobs.unversioned_keys import present_keys
 from efs_fast.methods.parameters import check_request
+from efs_fast.selector import Selector
 from efs_fast.video.plan import sampling_rate
 
 _ADDRESS = re.compile(r"auto|local|ray://.*|.*:\d+")
@@ -89,7 +90,7 @@ class JobOptions:
             backend.check_named()
             models = backend.model_identity(self.quiet)
         items = make_items(rows, [setting | {"fps": self.fps} for setting in settings], models, task)
-        make_worker = partial(worker, partial(backend.selector_for, methods, quiet=True))
+        make_worker = partial(worker, partial(_selector_with, backend, methods, models))
         execute: Executor = in_process
         if self.ray is not None:
             from efs_fast.jobs.on_ray import on_ray
@@ -101,6 +102,16 @@ class JobOptions:
             with step(not self.quiet, "Questions", len(items) - earlier) as advance:
                 run(items, results, make_worker, execute, advance)
             yield results, earlier
+
+
+def _selector_with(backend: Backend, methods: set[str], models: object) -> Selector:
+    """Make a worker's selector, which must have the `models` that the results' keys name."""
+    selector = backend.selector_for(methods, quiet=True)
+    if models is not None and backend.model_identity(quiet=True) != models:
+        raise ModelError(
+            "a worker has other weights than the job began with; give every machine the same files"
+        )
+    return selector
 
 
 def raise_failures(results: Iterable[Result], out: Path) -> None:

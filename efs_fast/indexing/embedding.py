@@ -5,7 +5,6 @@
 Each arrow is a bounded queue, so only the rows themselves grow with the video.
 """
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial, reduce
@@ -13,7 +12,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from efs_fast.base.errors import VideoError
 from efs_fast.base.threads import Prefetch
 from efs_fast.base.timing import Timings
 from efs_fast.indexing import health, placement
@@ -53,8 +51,10 @@ class _GrowingBlock:
             self._rows.add(block)
 
     def finish(self) -> None:
-        if self._block is not None:
-            placement.allow_spilling(self._block)
+        if (block := self._block) is not None:
+            if len(block.frames) < len(block.values):  # stopped early, or frames were lost
+                block.values = placement.copy_of(block.values[: len(block.frames)], self._rows.device)
+            placement.allow_spilling(block)
 
 
 class Embedding:
@@ -104,12 +104,12 @@ class Embedding:
         Raises:
             VideoError: If the video cannot be read, has changed, or needs more memory than there is.
         """
-        try:
-            with self._models.working():
+        with self._models.working():
+            try:
                 self._source.read_unchanged(partial(self._embed_the_rest, after_batch))
-        finally:
-            for block in self._blocks.values():
-                block.finish()
+            finally:
+                for block in [self._health, *self._blocks.values()]:
+                    block.finish()
 
     def _embed_the_rest(self, after_batch: Callable[[], None], is_untouched: Callable[[], bool]) -> None:
         plan = Plan(self._source.path, self._video.timeline, self.frames[self.done :].tolist())
@@ -155,24 +155,14 @@ class Embedding:
         return embedded
 
     def _keep(self, embedded: dict[str, tuple[Ints, Array]], covered: Ints, health_rows: Ints) -> None:
-        self._check_memory(embedded)
         self._worst_health = np.maximum(self._worst_health, health_rows.max(axis=0))
         self._health.append(covered, health_rows, health.health_provenance(self._worst_health))
         for role, (frames, rows) in embedded.items():
             self._blocks[role].append(frames, rows, self._provenance(role))
         self.done += len(covered)
 
-    def _check_memory(self, embedded: dict[str, tuple[Ints, Array]]) -> None:
-        """Refuse now what cannot fit. Memory is handed out as it is written, so a kill would come late."""
-        needed_bytes = sum(len(self._missing[role]) * rows[0].nbytes for role, (_, rows) in embedded.items())
-        if needed_bytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
-            raise VideoError(
-                f"the index of {self._source.path} would take {needed_bytes / 1e9:.0f} GB, more than this"
-                " machine's memory; lower fps or take the lite preset"
-            )
-
     def _provenance(self, role: str) -> Provenance:
         loaded, decoders = self._models.by_role[role].vision.load(), tuple(self._used_decoders)
         software = [self._decoders.identities[name] for name in decoders]
         software.append(self._models.runtime.identities[loaded.engine])
-        return Provenance(loaded.precision, decoders, (loaded.engine,), tuple(software))
+        return Provenance(self._models.runtime.precision, decoders, (loaded.engine,), tuple(software))

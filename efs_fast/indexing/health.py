@@ -1,8 +1,8 @@
 """What decoding found out about each frame, as rows like a model's.
 
-So a video gives the same warnings whether its rows were computed now, resumed or read from disk, and a
-frame that does not decode is not tried again. A row holds the frame's state, and then the start and the
-end of the damage that the decoder had met by then, or two zeros.
+So damage is still reported when the rows were resumed or read from disk, and a frame that does not decode
+is not tried again. A row holds the frame's state, and then the start and the end of the damage that the
+decoder had met by then, or two zeros. A decoder that was asked for more frames may have met more.
 """
 
 import numpy as np

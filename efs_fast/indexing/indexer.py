@@ -1,7 +1,7 @@
 """Gets a video's rows from wherever they are: memory, the store, an older index, or the models."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from threading import Lock
@@ -97,7 +97,9 @@ class Indexer:
         """
         if self.find(call, wanted):
             return
-        video = call.video
+        video, count = call.video, len(wanted.frames)
+        too_many = f"{call.reader.source.path} has {count:,} candidates at this fps"
+        check_limit("EFS_MAX_CANDIDATES", count, too_many, VideoError)
         if video.missing_rows(wanted):
             # One video already fills the machine, and whoever waits for the same one then finds it done.
             with self._embedding:
@@ -120,7 +122,8 @@ class Indexer:
     def _reading(self, call: Call) -> Iterator[None]:
         """Read one video's rows from disk. Other videos do not wait for it."""
         video, disk = call.video, self._videos.disk
-        with video.loading, span("reading the index"), reraise(OSError, VideoError):
+        on_device = self._models.working() if self._models else nullcontext()
+        with video.loading, on_device, span("reading the index"), reraise(OSError, VideoError):
             yield
         self._videos.keep(video)
         if disk and video.health.size_bytes and not TimelineFile(disk, video.digest).path.exists():
@@ -131,20 +134,19 @@ class Indexer:
         if not (disk and self.saver and self._models and wanted.by_role):
             return
         migration = Migration(video, call.reader, self._models, self._decoders)
-        for old in format2_indexes(disk, video.digest):
-            if old.folder not in video.tried_migrations:
-                with call.timings.start_up:
-                    replaced = migration.adopt(old)
-                video.tried_migrations.add(old.folder)
-                if video.health.size_bytes:
-                    self.saver.save(video, call.note, replaced)
+        untried = [
+            old for old in format2_indexes(disk, video.digest) if old.folder not in video.tried_migrations
+        ]
+        for old in migration.useful(untried, wanted):
+            with call.timings.start_up:
+                replaced = migration.adopt(old)
+            video.tried_migrations.add(old.folder)
+            if video.health.size_bytes:
+                self.saver.save(video, call.note, replaced)
 
     def _embed(self, call: Call, wanted: Wanted) -> None:
         assert self._models is not None
         source, total = call.reader.source, len(wanted.frames)
-        check_limit(
-            "EFS_MAX_CANDIDATES", total, f"{source.path} has {total:,} candidates at this fps", VideoError
-        )
         call.cached, missing = False, call.video.missing_rows(wanted)
         with call.timings.start_up:
             for role in missing:

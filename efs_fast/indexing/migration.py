@@ -4,6 +4,7 @@ Format 2 does not say which weights made its rows. Its folder's name proves that
 ends are still the same. Otherwise two of its frames are embedded again and compared.
 """
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from efs_fast.base.limits import limit
 from efs_fast.indexing import placement
 from efs_fast.indexing.health import add_health
 from efs_fast.indexing.placement import Block
-from efs_fast.indexing.video_rows import SIGNAL_VERSION, VideoRows
+from efs_fast.indexing.video_rows import SIGNAL_VERSION, VideoRows, Wanted
 from efs_fast.store.column import Provenance
 from efs_fast.store.format2 import Format2Index
 from efs_fast.video import cpu_decoder
@@ -28,14 +29,22 @@ from efs_fast.video.plan import sampling_rate
 if TYPE_CHECKING:
     from efs_fast.models.pair import ModelPair
 
+_SIGNAL_VERSION_THEN, _CODE_VERSION_THEN = 3, 2
 _ARRAY_OF_ROLE = {"structure": "features", "relevance": "embeddings"}
-# What two runs of the same weights reach, by the roughest thing that had a part in either run.
-_MIN_COSINE = {"fp32": 0.9999, "fp16": 0.999, "dali": 0.995, "int8": 0.99}
+_PRECISIONS_BEST_FIRST = ["fp32", "fp16", "int8"]
+# In FP32 two runs of the same weights agree so closely that even a light fine-tuning shows.
+_EXACT_COSINE = 1 - 1e-7
+# With one of these in either run they do not, so the model's name must match as well.
+_ROUGH_COSINE = {"fp16": 0.999, "dali": 0.995, "int8": 0.99}
+# A model from the Hub is never updated, so under the same name any FP32 engine's rounding is allowed.
+_HUB_COSINE = 0.9999
 _DAMAGE_WARNINGS = ("of the wanted frames", "the file is damaged between")
 
 
 class Migration:
     """Adds the rows of one video's format 2 indexes to `video`, where they are those of our `models`.
+
+    Use it inside `ModelPair.working`.
 
     Args:
         video: Where the rows go.
@@ -49,43 +58,63 @@ class Migration:
     ) -> None:
         self._video, self._reader, self._models, self._decoders = video, reader, models, decoders
 
+    def useful(self, indexes: list[Format2Index], wanted: Wanted) -> Iterator[Format2Index]:
+        """Yield the indexes that may hold wanted rows which are still missing, the most exact first."""
+        from efs_fast.models.checkpoint import CODE_VERSION  # here, because it imports torch
+
+        if (SIGNAL_VERSION, CODE_VERSION) != (_SIGNAL_VERSION_THEN, _CODE_VERSION_THEN):
+            return
+        offered = {old.folder: np.intersect1d(self._candidates(old), wanted.frames) for old in indexes}
+
+        def rank(old: Format2Index) -> tuple[int, int, float]:
+            return _PRECISIONS_BEST_FIRST.index(old.precision), -len(offered[old.folder]), old.fps
+
+        for old in sorted(indexes, key=rank):
+            frames = self._video.without_lost(offered[old.folder])
+            if any(len(self._video.by_role[role].missing_everywhere(frames)) for role in wanted.by_role):
+                yield old
+
     def adopt(self, old: Format2Index) -> list[Path]:
         """Take the rows of `old` that are sound and that our models would have made.
 
         Returns:
-            The old folder if all its rows were taken, so that it may go once they are saved. Else nothing.
+            The old folder if it may go once the rows are saved, or else nothing. It may go if all its rows
+            were taken, and are certain to be from our weights.
         """
-        arrays = old.arrays()
+        usable = [
+            role
+            for role, rows in self._video.by_role.items()
+            if rows.column and old.precision in rows.column.variants
+        ]
+        arrays = old.arrays() if usable else None
         if arrays is None or not np.array_equal(arrays["ticks"], self._video.timeline.ticks):
             return []
         frames, made_by = np.array(arrays["frames"]), self._provenance(old)
-        roles = [
-            role
-            for role, rows in self._video.by_role.items()
-            if rows.column and made_by.variant in rows.column.variants
-        ]
+        cosines = dict.fromkeys(usable, 1.0)
         if not self._has_our_name(old):
-            roles = [r for r in roles if self._matches(r, frames, arrays[_ARRAY_OF_ROLE[r]], made_by)]
+            cosines = {role: self._agreement(role, frames, arrays[_ARRAY_OF_ROLE[role]]) for role in usable}
+        roles = [role for role in usable if cosines[role] >= self._least_cosine(old, role)]
         if not roles or not self._adopt_health(old):
             return []
         for role in roles:
-            rows, stored = self._video.by_role[role], arrays[_ARRAY_OF_ROLE[role]]
-            block = Block(frames, placement.allocate(len(frames), stored, rows.device), made_by)
-            placement.copy_rows(block.values, slice(None), stored)
+            rows = self._video.by_role[role]
+            block = Block(frames, placement.copy_of(arrays[_ARRAY_OF_ROLE[role]], rows.device), made_by)
             placement.allow_spilling(block)
             rows.add(block)
-        return [old.folder] if len(roles) == len(_ARRAY_OF_ROLE) else []
+        return [old.folder] if all(cosines.get(role, 0) >= _EXACT_COSINE for role in _ARRAY_OF_ROLE) else []
+
+    def _candidates(self, old: Format2Index) -> Ints:
+        return self._video.candidates(sampling_rate(old.fps), self._reader.source.path)
 
     def _provenance(self, old: Format2Index) -> Provenance:
-        header = old.header
-        return Provenance(header["config"]["precision"], tuple(header["decoders"]), tuple(header["engines"]))
+        return Provenance(old.precision, tuple(old.header["decoders"]), tuple(old.header["engines"]))
 
     def _has_our_name(self, old: Format2Index) -> bool:
         """Return whether format 2 would give this name to an index made here and now."""
         models = self._models
         settings = [
-            (2, SIGNAL_VERSION),
-            (self._video.digest, str(sampling_rate(old.header["fps"])), cpu_decoder.identity("cpu")),
+            (2, _SIGNAL_VERSION_THEN),
+            (self._video.digest, str(sampling_rate(old.fps)), cpu_decoder.identity("cpu")),
             limit("EFS_MAX_PIXELS"),
             self._decoders.identities,
             (models.structure.checkpoint.engine_key, models.relevance.checkpoint.engine_key),
@@ -93,26 +122,32 @@ class Migration:
         ]
         return old.folder.name[16:] == digest_of(settings, sort_keys=False)[:16]
 
-    def _matches(self, role: str, frames: Ints, stored: np.ndarray, made_by: Provenance) -> bool:
-        """Return whether our model in `role` gives the stored rows for the first and the last frame."""
-        models, ours = self._models, []
+    def _agreement(self, role: str, frames: Ints, stored: np.ndarray) -> float:
+        """Embed two frames with our model in `role`, and return their lower cosine with the stored rows."""
+        places = [len(frames) // 3, 2 * len(frames) // 3]  # the first and the last are often black
         try:
-            samples = self._reader.fetch(frames[[0, -1]].tolist())
+            samples = self._reader.fetch(frames[places].tolist())
         except VideoError:  # indexing the video will say what is wrong with it
-            return False
-        with models.working():
-            for pixels in samples:
-                (picture,) = models.resizer([role])(pixels[None])
-                ours.append(placement.to_host(models.embed(role, picture.contiguous()))[0])
-        if (ours[0].shape, ours[0].dtype) != (stored.shape[1:], stored.dtype):
-            return False
-        involved = [made_by.variant, models.runtime.precision, *made_by.decoders]
-        least = min(_MIN_COSINE[name] for name in involved if name in _MIN_COSINE)
-        return all(_cosine(new, old) >= least for new, old in zip(ours, stored[[0, -1]], strict=True))
+            return 0
+        cosines = []
+        for pixels, theirs in zip(samples, stored[places], strict=True):
+            (picture,) = self._models.resizer([role])(pixels[None])
+            ours = placement.to_host(self._models.embed(role, picture.contiguous()))[0]
+            is_comparable = (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+            cosines.append(_cosine(ours, theirs) if is_comparable else 0)
+        return min(cosines)
+
+    def _least_cosine(self, old: Format2Index, role: str) -> float:
+        name = self._models.by_role[role].checkpoint.name
+        if old.model_name(role) != name:
+            return _EXACT_COSINE
+        least = _EXACT_COSINE if Path(name).expanduser().is_dir() else _HUB_COSINE
+        involved = [old.precision, self._models.runtime.precision, *old.header["decoders"]]
+        return min(_ROUGH_COSINE.get(part, least) for part in involved)
 
     def _adopt_health(self, old: Format2Index) -> bool:
         """Record the health of the old index's candidates. Return False if its rows cannot be trusted."""
-        candidates = self._video.candidates(sampling_rate(old.header["fps"]), self._reader.source.path)
+        candidates = self._candidates(old)
         damage = Damage()
         # Format 2 keeps damage only as sentences, so a damaged video is decoded once more.
         if any(sign in warning for warning in old.header["warnings"] for sign in _DAMAGE_WARNINGS):

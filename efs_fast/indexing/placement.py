@@ -4,6 +4,7 @@ torch is imported only once a GPU is involved.
 """
 
 import math
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from threading import Lock
@@ -12,6 +13,7 @@ from weakref import WeakSet
 
 import numpy as np
 
+from efs_fast.base.errors import VideoError
 from efs_fast.store.column import Provenance
 from efs_fast.video.packets import Ints
 
@@ -40,7 +42,11 @@ class Block:
 
 
 def allocate(count: int, like: Array, device: str) -> Array:
-    """Return room for `count` rows with the shape and type of those in `like`, on `device` if they fit."""
+    """Return room for `count` rows with the shape and type of those in `like`, on `device` if they fit.
+
+    Raises:
+        VideoError: If they would not even fit the host's memory.
+    """
     shape, dtype = (count, *like.shape[1:]), to_host(like[:0]).dtype
     size_bytes = math.prod(shape) * dtype.itemsize
     if device != "cpu" and fits_on_gpu(size_bytes, device):
@@ -48,6 +54,12 @@ def allocate(count: int, like: Array, device: str) -> Array:
 
         with suppress(torch.OutOfMemoryError):
             return torch.empty(shape, dtype=torch.as_tensor(like[:0]).dtype, device=device)
+    # Memory is handed out as it is written, so the process would otherwise be killed hours from now.
+    if size_bytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        raise VideoError(
+            f"this video's index would take {size_bytes / 1e9:.0f} GB, more than this machine's memory;"
+            " lower fps or take the lite preset"
+        )
     memory = np.empty(size_bytes + _ALIGNMENT_BYTES, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT_BYTES
     return memory[start : start + size_bytes].view(dtype).reshape(shape)
@@ -73,7 +85,17 @@ def copy_rows(target: Array, positions: slice | Ints, rows: Array) -> None:
     else:
         import torch
 
-        target[positions] = torch.as_tensor(rows).to(target.device)
+        if isinstance(positions, slice):
+            target[positions].copy_(torch.as_tensor(rows))  # with no second copy on the GPU
+        else:
+            target[positions] = torch.as_tensor(rows).to(target.device)
+
+
+def copy_of(rows: Array, device: str) -> Array:
+    """Return a copy of `rows` in memory from `allocate`."""
+    values = allocate(len(rows), rows, device)
+    copy_rows(values, slice(None), rows)
+    return values
 
 
 def to_host(values: Array) -> np.ndarray:

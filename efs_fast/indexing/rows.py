@@ -36,9 +36,9 @@ class Rows:
         return sum(block.values.nbytes + block.frames.nbytes for block in self._blocks)
 
     def add(self, block: Block) -> None:
-        """Add rows. They replace any earlier ones for the same frames."""
+        """Add rows. They replace earlier ones for the same frames, unless those are of a better variant."""
         with self._adding:
-            self._blocks = [block, *self._blocks]
+            self._blocks = sorted([block, *self._blocks], key=self._rank)
 
     def missing(self, frames: Ints) -> Ints:
         """Return those of `frames` that have no row in memory."""
@@ -68,7 +68,7 @@ class Rows:
         return (self.take(frames[start : start + size]) for start in range(0, len(frames), size))
 
     def provenance(self, frames: Ints) -> list[Provenance]:
-        """Return how the rows of `frames` were made, oldest first."""
+        """Return how the rows of `frames` were made."""
         return [block.made_by for block, _, _ in self._locate(frames)][::-1]
 
     def load(self, frames: Ints) -> None:
@@ -90,7 +90,8 @@ class Rows:
         wrote = False
         for block in self._blocks:
             frames = block.frames  # before the rest: a block that is being filled extends this last
-            unsaved, made_by = self.column.missing(frames), block.made_by
+            made_by, good_enough = block.made_by, self.column.variants[: self._rank(block) + 1]
+            unsaved = np.setdiff1d(frames, self.column.frames(*good_enough), assume_unique=True)
             rows_per_chunk = max(1, _CHUNK_BYTES // block.values[0].nbytes)
             for start in range(0, len(unsaved), rows_per_chunk):
                 chunk = unsaved[start : start + rows_per_chunk]
@@ -98,6 +99,10 @@ class Rows:
                 self.column.append(chunk, rows, made_by)
                 wrote = True
         return wrote
+
+    def _rank(self, block: Block) -> int:
+        """Return the place of the block's variant among the accepted ones, where 0 is the best."""
+        return self.column.variants.index(block.made_by.variant) if self.column else 0
 
     def _load_variant(self, column: Column, frames: Ints, variant: str) -> None:
         values, made_by, is_read = None, Provenance(variant), np.zeros(len(frames), bool)

@@ -68,7 +68,8 @@ class Saver:
             raise OSError(f"it takes {size_gb:.3g} GB and the cache's limit is {limit_gb:.3g} GB")
         try:
             self._write(video, note)
-        except VideoTooLargeError:  # because of its rows from other models, which are not in use
+        except VideoTooLargeError:  # because of its rows for other models or rates, which are not in use
+            logger.warning("the cache has room only for the latest index of %s", note["video"])
             self._disk.remove(self._disk.folder(video.digest))
             self._write(video, note)
 

@@ -39,7 +39,10 @@ class Backlog:
         return upload
 
     async def statuses(self, name: str | None = None) -> list[Upload]:
-        """Return the status of the named upload, or of all. One whose index has gone is queued again.
+        """Return the status of the named upload, or of all.
+
+        An upload whose index has gone is `queued`. It is indexed again only if it is asked for by name:
+        with more uploads than the cache holds, a client that polls the list would keep that up for ever.
 
         Raises:
             Refusal: If there is no such upload.
@@ -53,7 +56,7 @@ class Backlog:
         for upload in (upload for upload in uploads if upload.state == "queued"):
             if progress := self._service.progress.get((self._path(upload), self._settings.fps)):
                 upload.state, (upload.done, upload.candidates) = "indexing", progress
-            else:
+            elif name is not None:
                 self._enqueue(upload.id)
         return uploads
 
@@ -64,11 +67,7 @@ class Backlog:
         with refusing(path, name):
             digest = self._service.source(path).digest
         self._uploads.delete(name)
-        for other in self._uploads.of_size(size_bytes):
-            with suppress(VideoError):
-                if self._service.source(other).digest == digest:
-                    return
-        self._service.selector.pipeline.forget(digest)
+        self._service.forget_upload(digest, size_bytes)
 
     async def work(self) -> None:
         """Index uploads until the server stops. Requests for other new videos get their turns in between."""

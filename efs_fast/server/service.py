@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
@@ -150,11 +150,18 @@ class Service:
         """Identify a video file by its content, hashing it if need be."""
         return VideoSource.of(path, self.selector.pipeline.cache_root)
 
+    def forget_upload(self, digest: str, size_bytes: int) -> None:
+        """Remove the index of a deleted upload, unless another upload has the same content."""
+        for other in self.uploads.of_size(size_bytes):
+            with suppress(VideoError):
+                if self.source(other).digest == digest:
+                    return
+        self.selector.pipeline.forget(digest)
+
     async def index(self, path: Path, fps: float, waiting: AbstractContextManager[None]) -> VideoIndex:
         """Find a video's index, or have it made. `waiting` is held while it is made."""
         # With the file's stamp, so that a request for a replaced file does not share the old one's failure.
-        with reraise(OSError, VideoError):
-            key = path, fps, Stamp.of(path)
+        key = path, fps, _stamp(path)
         find, make = partial(self._find, path, fps), partial(self._make, path, fps)
         if not self._indexing.has(key) and (index := await self._lookups.run(find, key)):
             return index
@@ -174,15 +181,15 @@ class Service:
                 raise CancelledError
 
         self.check_ready()
-        digest = self.source(path).digest
+        source, size_bytes = self.source(path), _stamp(path).size
         try:
             index = self.selector.index(path, fps, on_progress=on_progress)
         except CancelledError:
             raise Refusal(503, "the server is stopping") from None
         finally:
             self.progress.pop((path, fps), None)
-            if not path.exists():  # nothing of a deleted video is to stay
-                self.selector.pipeline.forget(digest)
+            if path.parent == self.settings.upload_dir and not path.exists():
+                self.forget_upload(source.digest, size_bytes)  # again, as rows were added since its deletion
         if not index.cached:
             self.metrics.observe("indexing", index.timings)
             logger.info("indexed", extra={"fields": {"candidates": index.candidates, **index.timings}})
@@ -194,6 +201,11 @@ class Service:
         for queue in self._queues:
             queue.close()
         self.selector.close()
+
+
+def _stamp(path: Path) -> Stamp:
+    with reraise(OSError, VideoError):
+        return Stamp.of(path)
 
 
 @contextmanager

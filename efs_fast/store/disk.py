@@ -196,8 +196,9 @@ class Disk:
     @contextmanager
     def _ledger(self, recount: bool = False) -> Iterator[Ledger]:
         """Take the writers' lock, and open the ledger. Its errors are raised as `OSError`."""
-        path = self.root / "ledger.sqlite"
-        with FileLock(self.root / "lock"):
+        # In a folder of their own, so that the root's time stamp changes only when an index comes or goes.
+        path = self.root / "ledger" / "sizes.sqlite"
+        with FileLock(path.with_name("lock")):
             try:
                 with closing(Ledger(path)) as ledger:
                     if recount or ledger.needs_recount:

@@ -5,6 +5,7 @@ digest and 16 of a digest of the settings. It holds `.npy` arrays and a JSON hea
 """
 
 import json
+import os
 import re
 import zlib
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from efs_fast.store.disk import Disk
+from efs_fast.video.plan import sampling_rate
 
 _FOLDER_NAME = re.compile(r"[0-9a-f]{32}(\.unfinished)?")
 _DAMAGE = (OSError, EOFError, ValueError, KeyError, TypeError, SyntaxError, TokenError)
@@ -23,16 +25,23 @@ _DAMAGE = (OSError, EOFError, ValueError, KeyError, TypeError, SyntaxError, Toke
 
 @dataclass(frozen=True)
 class Format2Index:
-    """A format 2 index: its folder, and its header as it was read, before any check."""
+    """A format 2 index. Its header is not checked against its checksum until `arrays` is called.
+
+    Attributes:
+        folder: Where it is.
+        header: The content of its JSON file.
+        fps: The rate at which it sampled the video.
+        precision: The precision of its models.
+    """
 
     folder: Path
     header: dict[str, Any]
+    fps: float
+    precision: str
 
-    def was_made_with(self, fps: float, structure_model: str, relevance_model: str) -> bool:
-        """Return whether the header names this rate and these models."""
-        config = self.header.get("config", {})
-        names = config.get("structure_model"), config.get("relevance_model")
-        return self.header.get("fps") == fps and names == (structure_model, relevance_model)
+    def model_name(self, role: str) -> str | None:
+        """Return the name under which the user gave the `structure` or `relevance` model."""
+        return self.header["config"].get(f"{role}_model")
 
     def arrays(self) -> dict[str, np.ndarray] | None:
         """Return the arrays by name, mapped from their files, or None if anything is damaged."""
@@ -65,8 +74,9 @@ def format2_indexes(disk: Disk, digest: str) -> list[Format2Index]:
     for folder in format2_folders(disk, digest):
         try:
             header = json.loads((folder / "efs-index.json").read_bytes())
-            if header["format"] == 2:
-                indexes.append(Format2Index(folder, header))
+            fps, precision = float(sampling_rate(header["fps"])), header["config"]["precision"]
+            if header["format"] == 2 and precision in ("fp32", "fp16", "int8"):
+                indexes.append(Format2Index(folder, header, fps, precision))
         except _DAMAGE:
             continue
     return indexes
@@ -76,6 +86,6 @@ def format2_indexes(disk: Disk, digest: str) -> list[Format2Index]:
 def _names_by_video(root: Path, root_stamp: tuple[int, int]) -> dict[str, list[str]]:
     """List the store once. `root_stamp` changes when a folder comes or goes, which renews the list."""
     names: dict[str, list[str]] = {}
-    for name in filter(_FOLDER_NAME.fullmatch, (path.name for path in root.iterdir())):
+    for name in filter(_FOLDER_NAME.fullmatch, (entry.name for entry in os.scandir(root))):
         names.setdefault(name[:16], []).append(name)
     return names
