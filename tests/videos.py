@@ -1,11 +1,13 @@
 """Small videos for the tests. Each picture shows its own number, so a test can read which it got."""
 
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 WIDTH, HEIGHT = 128, 96
@@ -33,10 +35,14 @@ STREAMS = {
 }
 
 
-def picture(n, scene=0):
+@cache
+def texture(scene):
     rng = np.random.default_rng(scene)
-    texture = rng.integers(0, 256, (HEIGHT // 16, WIDTH // 16, 3), np.uint8).repeat(16, 0).repeat(16, 1)
-    pixels = np.roll(texture, n % 40, axis=1)
+    return rng.integers(0, 256, (HEIGHT // 16, WIDTH // 16, 3), np.uint8).repeat(16, 0).repeat(16, 1)
+
+
+def picture(n, scene=0):
+    pixels = np.roll(texture(scene), n % 40, axis=1)
     pixels[:16] = np.repeat([255 * (n >> bit & 1) for bit in range(8)], WIDTH // 8)[:, None]
     return pixels
 
@@ -65,23 +71,33 @@ def write(path, frames=120, rate=20, codec="libx264", options=None, *, draw=pict
     """`frames` is a count, or the numbers of the frames to keep. A new scene starts every 40."""
     if options is None:
         options = {"x264-params": X264} if codec == "libx264" else {}
+    # Run as root, SVT-AV1 gives the thread that opens it real-time priority for good. Later tests and their
+    # processes would inherit that and starve each other, so this thread is one that ends here.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(_encode, path, frames, rate, codec, options, draw, setup, seed).result()
+    return path
+
+
+def _encode(path, frames, rate, codec, options, draw, setup, seed):
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate, options)
         context = stream.codec_context
         context.height, context.width, _ = draw(0, 0).shape
         context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        if codec == "libvpx":
+            context.thread_count = 1  # its threads wait in busy loops, which takes seconds on a busy machine
         if setup:
             setup(stream)
-        packets = []
+        packets, reformatter = [], VideoReformatter()  # the encoder would set one up for each frame
         for n in range(frames) if isinstance(frames, int) else frames:
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(draw(n, seed + n // 40)), format="rgb24")
+            frame = reformatter.reformat(frame, format=context.pix_fmt)
             frame.pts, frame.time_base = n, 1 / Fraction(rate)
             packets += stream.encode(frame)
         for packet in packets + stream.encode(None):
             if codec == "libx265":
                 packet.dts -= 8  # with temporal layers, x265 gives decoding times that are too late
             container.mux(packet)
-    return path
 
 
 def remux(source, path, shift_seconds=0, skip_packets=0, **options):
