@@ -6,7 +6,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from PIL import Image
 
-from efs_bench.agreement import measure_agreement
+from efs_bench.agreement import measure_agreement, stock_signals
 from efs_fast import ModelError, Selector
 
 pytestmark = pytest.mark.weights
@@ -21,7 +21,15 @@ SCENES = {
 }
 
 
-def test_lite_finds_each_scene_and_agrees_with_transformers(backend, example):
+@pytest.fixture(scope="module")
+def expected(example, tmp_path_factory):
+    """What transformers makes of the example, which is the same for every engine."""
+    with Selector(preset="lite", device="cpu", cache_dir=tmp_path_factory.mktemp("stock")) as selector:
+        return stock_signals(selector, example, list(SCENES))
+
+
+@pytest.mark.xdist_group("lite")
+def test_lite_finds_each_scene_and_agrees_with_transformers(backend, example, expected):
     # OpenVINO's FP32 is covered on the tiny models, which are too narrow to have 8-bit layers.
     precision = "int8" if backend["engine"] == "openvino" else "auto"
     with Selector(preset="lite", precision=precision, **backend) as selector:
@@ -31,7 +39,7 @@ def test_lite_finds_each_scene_and_agrees_with_transformers(backend, example):
         events = selector.select(example, "anything", k=6).events
         assert [event.start_seconds for event in events] == [0, 6, 11, 17, 20, 25]
 
-        found = measure_agreement(selector, example, list(SCENES), k=8)
+        found = measure_agreement(selector, example, list(SCENES), k=8, expected=expected)
     cosine, picks = {"fp32": (0.9999, 0.95), "fp16": (0.9995, 0.95), "int8": (0.995, 0.75)}[
         selector.config.precision
     ]
@@ -39,6 +47,7 @@ def test_lite_finds_each_scene_and_agrees_with_transformers(backend, example):
     assert found.same_picks >= picks
 
 
+@pytest.mark.xdist_group("lite")
 def test_auto_says_when_it_takes_lite(example, caplog):
     index = Selector(device="cpu", cache=False).index(example, fps=0.01)
     assert "took lite" in index.warnings[0] and "took lite" in caplog.text

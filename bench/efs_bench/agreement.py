@@ -29,15 +29,30 @@ class Agreement:
     same_picks: float
 
 
-def measure_agreement(
-    selector: Selector, video: Path, questions: list[str], k: int, fps: float = 1.0
-) -> Agreement:
-    """Run a video and some questions through `selector` and through stock transformers, and compare."""
-    index, signals = selector.index(video, fps), signals_of(selector, video, fps)
+def stock_signals(
+    selector: Selector, video: Path, questions: list[str], fps: float = 1.0
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the features, embeddings and scores that stock transformers gives with `selector`'s models."""
     images = [Image.fromarray(frame.pixels) for frame in sample_frames(video, fps)]
-    structure, relevance = (model.checkpoint for model in signals.models.by_role.values())
+    structure, relevance = (model.checkpoint for model in selector.pipeline.require_models().by_role.values())
     features = stock.STRUCTURE[structure.model_type](structure.folder, images)
-    embeddings, scores = stock.RELEVANCE[relevance.model_type](relevance.folder, images, questions)
+    return features, *stock.RELEVANCE[relevance.model_type](relevance.folder, images, questions)
+
+
+def measure_agreement(
+    selector: Selector,
+    video: Path,
+    questions: list[str],
+    k: int,
+    fps: float = 1.0,
+    expected: tuple[Tensor, Tensor, Tensor] | None = None,
+) -> Agreement:
+    """Run a video and some questions through `selector` and through stock transformers, and compare.
+
+    To compare several engines, compute `stock_signals` once and pass it as `expected`.
+    """
+    index, signals = selector.index(video, fps), signals_of(selector, video, fps)
+    features, embeddings, scores = expected or stock_signals(selector, video, questions, fps)
 
     ours = torch.stack([signals.scores(question).cpu() for question in questions])
     shared = [
@@ -49,7 +64,7 @@ def measure_agreement(
         _lowest_cosine(signals.features, features),
         _lowest_cosine(signals.embeddings, embeddings),
         float((ours - scores).abs().max()),
-        sum(map(len, shared)) / (len(questions) * min(k, len(images))),
+        sum(map(len, shared)) / (len(questions) * min(k, len(features))),
     )
 
 
