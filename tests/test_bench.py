@@ -76,8 +76,9 @@ def test_the_baselines_selection_is_the_method(params):
 
 @pytest.mark.needs("decord")
 def test_table6_on_own_videos_agrees_with_the_baseline_and_leaves_the_cache_alone(
-    models, make_selector, video, example, cache_dir, tmp_path
+    models, make_selector, video, example, cache_dir, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("efs_bench.machine._RUN_SECONDS", 0.01)  # the ceiling need not be exact here
     assert make_selector().index(video).wait_until_saved()
     indexes, out = set((cache_dir / "efs-indexes").iterdir()), tmp_path / "out"
     flags = [*models("blip2"), "-k", 4, "--questions", 3, "--rounds", 2, "--out", out]

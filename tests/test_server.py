@@ -27,7 +27,7 @@ from efs_fast.server import Refusal
 from efs_fast.server.queues import Queue
 from efs_fast.store.disk import Disk
 
-pytestmark = pytest.mark.needs("fastapi")
+pytestmark = [pytest.mark.needs("fastapi"), pytest.mark.xdist_group("server")]
 
 LONG = 5000  # candidates: seconds of work, in which a test can look at the server
 
@@ -379,7 +379,8 @@ def test_work_whose_callers_have_left_gives_up_its_place(keeps_abandoned):
     assert asyncio.run(scenario()) == expected
 
 
-def test_the_load_benchmark_meets_no_server_error(tiny):
+def test_the_load_benchmark_meets_no_server_error(tiny, monkeypatch):
+    monkeypatch.setattr("efs_bench.serve._REST_SECONDS", 0)  # the pauses only steady its memory figures
     flags = ["--seconds", "2", "--questions", "5", "--mixed", "200", "--json"]
     found = json.loads(CliRunner().invoke(bench, ["serve", *model_flags(tiny), *flags]).stdout)
     assert set(found["mixed"]["statuses"]) == {"200", "204", "403", "404", "413", "422"}

@@ -14,6 +14,7 @@ _LIBRARIES = (
     "efs-fast torch transformers av numba numpy decord torchcodec onnxruntime onnxruntime-gpu openvino"
     " tensorrt PyNvVideoCodec nvidia-dali-cuda130 numba-cuda"
 )
+_RUN_SECONDS = 1
 
 
 def describe(device: str) -> dict[str, Any]:
@@ -44,7 +45,7 @@ def matrix_ceiling(device: str) -> float:
     rates = []
     for _ in range(3):
         began, count = perf_counter(), 0
-        while perf_counter() - began < 1:
+        while perf_counter() - began < _RUN_SECONDS:
             products = [a @ b for _ in range(1 if device == "cpu" else 8)]
             products[-1][0, 0].item()  # waits for the device
             count += len(products)
