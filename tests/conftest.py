@@ -1,5 +1,8 @@
+import gc
 import os
+import sys
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import distributions
@@ -11,10 +14,36 @@ import torch
 
 import videos
 from efs_bench import checkpoints
+from efs_engines import onnx_engine, openvino_engine, tensorrt_engine
 from efs_fast import Selector
+from efs_fast.models.checkpoint import Checkpoint
+from exports import export_once
 
 if not torch.cuda.is_available():
     os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
+
+# For the processes that start from here on, which include xdist's workers.
+# OpenMP's idle threads would spin, on the cores that another worker needs.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Huge pages for large allocations. A virtual machine takes seconds to fault in a real model's small pages.
+os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of them would compile our packages again
+STARTUP = str(Path(__file__).parent / "startup")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), STARTUP]))
+
+
+def pytest_configure(config):
+    # `-n` implies `--dist loadgroup`, which keeps each `xdist_group` on one worker. As a flag in
+    # pyproject.toml, that would stop pytest wherever xdist is not installed.
+    if config.getoption("dist", None) == "load":
+        config.option.dist = "loadgroup"
+    config.option.loadgroup = hasattr(config, "workerinput")  # what a worker makes of that flag
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the libraries are imported by now, and the cycle collector need not look at them again
+    gc.set_threshold(100_000)  # more often than in a short process, so that garbage does not pile up
 
 
 def installed(module):
@@ -66,7 +95,12 @@ def backend(request):
 )
 def kernels(request):
     """Without a GPU, the CUDA kernels run in numba's simulator."""
-    return request.param
+    usual = sys.getswitchinterval()
+    if request.param == "cuda" and not torch.cuda.is_available():
+        # The simulator polls its threads in a busy loop, so each barrier costs a few switch intervals.
+        sys.setswitchinterval(1e-5)
+    yield request.param
+    sys.setswitchinterval(usual)
 
 
 @pytest.fixture
@@ -81,19 +115,34 @@ def replace_run(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def real_engines(tmp_path_factory):
+def shared_folder(tmp_path_factory):
+    """Gives the folder with some name that all workers share. Each run starts with an empty one."""
     own = tmp_path_factory.getbasetemp()
-    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "engines"
-    folder.mkdir(exist_ok=True)
-    return folder
+
+    def named(name):
+        folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / name
+        folder.mkdir(exist_ok=True)
+        return folder
+
+    return named
+
+
+@pytest.fixture
+def shared_exports(shared_folder, monkeypatch):
+    """Engines are built and checked as always, but from ONNX files that tests share."""
+    export = partial(export_once, shared_folder("exports"))
+    for engine in (onnx_engine, openvino_engine, tensorrt_engine):
+        monkeypatch.setattr(engine, "export_onnx", export)
+    return export
 
 
 @pytest.fixture(autouse=True)
-def cache_dir(request, tmp_path, monkeypatch):
+def cache_dir(request, tmp_path, shared_folder, monkeypatch):
     if request.node.get_closest_marker("weights"):  # real engines take a minute to build, so these share them
-        engines = request.getfixturevalue("real_engines")
+        request.getfixturevalue("shared_exports")
         (tmp_path / "cache").mkdir()
-        (tmp_path / "cache" / "efs-engines").symlink_to(engines)
+        (tmp_path / "cache" / "efs-engines").symlink_to(shared_folder("engines"))
+        request.addfinalizer(gc.collect)  # or gigabytes of models linger, and slow down every later fork
     monkeypatch.setenv("EFS_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
@@ -105,6 +154,28 @@ def tiny(tmp_path_factory):
         name: getattr(checkpoints, name)(tmp_path_factory.mktemp(name))
         for name in ("dinov2", "siglip", "blip2", "clip")
     }
+
+
+@pytest.fixture(scope="session")
+def tiny_parts():
+    """What transformers has loaded from the tiny models' folders so far."""
+    return {}
+
+
+@pytest.fixture
+def quick_loading(tiny, tiny_parts, monkeypatch):
+    """For tests that make many selectors, and are not about loading: each gets a copy of the tiny models."""
+    load = Checkpoint.load
+
+    def load_once(checkpoint, loader, **options):
+        if checkpoint.folder not in tiny.values():  # a test's own folder, which it may change
+            return load(checkpoint, loader, **options)
+        key = checkpoint.folder, loader, repr(options)
+        if key not in tiny_parts:
+            tiny_parts[key] = load(checkpoint, loader, **options)
+        return deepcopy(tiny_parts[key])
+
+    monkeypatch.setattr(Checkpoint, "load", load_once)
 
 
 @pytest.fixture

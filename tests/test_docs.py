@@ -1,29 +1,28 @@
 import re
 import shlex
+from functools import cache
 from pathlib import Path
 
 import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
+import efs_fast
 from efs_fast.cli import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.weights
-def test_the_python_examples_run(monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    examples = [code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)]
-    assert len(examples) >= 4
-    for code in examples:
-        exec(code, {})
-        assert capsys.readouterr().out
+@pytest.fixture
+def one_index(cache_dir, shared_folder):
+    """The examples all ask about one video, so the test that runs first indexes it for both."""
+    (cache_dir / "efs-indexes").symlink_to(shared_folder("docs-indexes"))
 
 
 @pytest.mark.weights
-def test_the_readme_command_prints_the_readme_table(tmp_path, monkeypatch):
+@pytest.mark.xdist_group("lite")
+def test_the_readme_command_prints_the_readme_table(one_index, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     readme = PAGES[0].read_text()
@@ -32,6 +31,18 @@ def test_the_readme_command_prints_the_readme_table(tmp_path, monkeypatch):
     rows = re.findall(r"^0:00:.*", readme, re.M)
     assert [line.strip() for line in result.stdout.splitlines()[2:6]] == rows
     assert len(list(tmp_path.glob("frames/*.png"))) == len(rows) == 4
+
+
+@pytest.mark.weights
+@pytest.mark.xdist_group("lite")
+def test_the_python_examples_run(one_index, monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(efs_fast, "Selector", cache(efs_fast.Selector))  # the same models are loaded once
+    examples = [code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)]
+    assert len(examples) >= 4
+    for code in examples:
+        exec(code, {})
+        assert capsys.readouterr().out
 
 
 def test_every_flag_of_select_is_documented():

@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 from efs_bench import gpu_check
 
 SCRIPT = Path(__file__).parent.parent / "bench" / "gpu_check.py"
@@ -26,8 +28,13 @@ def test_without_a_gpu_it_fails_and_keeps_its_report(tmp_path):
     assert check(out).returncode == 2 and out.read_text() == report
 
 
-def test_a_rehearsal_times_every_back_end_of_the_cpu(tmp_path):
-    done = check(tmp_path / "report.json", "--rehearse", "--minutes", "20")
+@pytest.mark.usefixtures("shared_exports")
+def test_a_rehearsal_times_every_back_end_of_the_cpu(make_selector, tiny, tmp_path):
+    # It makes the same tiny models, so it can go on from engines that are built here without new exports.
+    cache = tmp_path / "rehearsal" / "cache"
+    for engine in ("onnx", "openvino"):
+        make_selector(relevance_model=tiny["blip2"], engine=engine, cache_dir=cache).warm_up()
+    done = check(tmp_path / "report.json", "--rehearse", "--minutes", "20", "--work", tmp_path)
     assert done.returncode == 0, done.stdout
     steps = json.loads((tmp_path / "report.json").read_text())["steps"]
     assert set(steps["models"]["result"]["weights"].values()) == {"random, tiny"}

@@ -26,6 +26,8 @@ def assert_agrees(found, precision):
     assert found.score_error <= 0.05
 
 
+@pytest.mark.xdist_group("exports")
+@pytest.mark.usefixtures("shared_exports")
 @pytest.mark.parametrize("relevance", ["siglip", "blip2"])
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_every_engine_agrees_with_transformers(backend, precision, relevance, make_selector, tiny, example):
@@ -40,6 +42,8 @@ def test_every_engine_agrees_with_transformers(backend, precision, relevance, ma
     assert found.same_picks >= 0.95
 
 
+@pytest.mark.xdist_group("exports")
+@pytest.mark.usefixtures("shared_exports")
 def test_clip_agrees_as_either_model(backend, make_selector, tiny, example):
     selector = make_selector(structure_model=tiny["clip"], relevance_model=tiny["clip"], **backend)
     found = measure_agreement(selector, example, QUESTIONS, 8)

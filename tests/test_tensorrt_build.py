@@ -14,7 +14,7 @@ from efs_engines.graph import Axis
 from efs_engines.tensorrt_build import build_engine
 
 onnx = pytest.importorskip("onnx")
-pytestmark = pytest.mark.needs("tensorrt", "tensorrt_rtx")
+pytestmark = [pytest.mark.needs("tensorrt", "tensorrt_rtx"), pytest.mark.xdist_group("exports")]
 
 
 def runners(selector):
@@ -22,11 +22,11 @@ def runners(selector):
     return [models.structure.vision, models.relevance.vision, models.relevance.head]
 
 
-def build_in_fp16(runner, folder):
+def build_in_fp16(runner, folder, export=export_onnx):
     """With every attention on a fused kernel. Returns the engine's size."""
     graph, path = runner.graph, folder / "model.onnx"
     folder.mkdir()
-    export_onnx(graph, "fp16", graph.probes()[0], path)
+    export(graph, "fp16", graph.probes()[0], path)
     model = onnx.load(path, load_external_data=False).graph
     operators = Counter(node.op_type for node in model.node)
     assert operators["Attention"] >= 3 and not operators["Softmax"]
@@ -45,9 +45,9 @@ def build_in_fp16(runner, folder):
 @pytest.mark.parametrize(
     ("relevance", "part"), [("siglip", 0), *((m, n) for m in ("siglip", "blip2", "clip") for n in (1, 2))]
 )
-def test_every_graph_builds(relevance, part, make_selector, tiny, tmp_path):
+def test_every_graph_builds(relevance, part, make_selector, tiny, tmp_path, shared_exports):
     runner = runners(make_selector(relevance_model=tiny[relevance]))[part]
-    assert build_in_fp16(runner, tmp_path / "build") > 10_000
+    assert build_in_fp16(runner, tmp_path / "build", shared_exports) > 10_000
 
 
 @pytest.mark.slow
@@ -61,6 +61,7 @@ def test_every_graph_builds_at_full_size(make_selector, tmp_path):
         assert size > 40e6
 
 
+@pytest.mark.usefixtures("shared_exports")
 def test_a_widened_q_former_builds_though_its_attention_cannot_fuse(make_selector, tiny, tmp_path):
     graph = make_selector(relevance_model=tiny["blip2"]).pipeline.models.relevance.head.graph
     cache = BuildCache(tmp_path / "engines")
