@@ -15,6 +15,7 @@ from threading import Thread
 
 import numpy as np
 import pytest
+from huggingface_hub import snapshot_download
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -24,6 +25,8 @@ from efs_fast.answering.evaluation import paired_interval, summarise, wilson
 from efs_fast.cli import app
 from efs_fast.indexing.embedding import Embedding
 from efs_fast.jobs.manifest import Row
+
+pytestmark = pytest.mark.usefixtures("quick_loading")
 
 SMOL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 PETS = ["A cat", "A dog", "No pet at all"]
@@ -262,20 +265,34 @@ def test_a_real_model_sees_the_cat_among_the_picks(example):
     assert "cat" in found["answer"].lower()
 
 
+def smol_without_tiles(folder):
+    """SmolVLM2, set to look at a picture once. By default it also looks at up to 16 enlarged tiles of it."""
+    folder.mkdir()
+    download = snapshot_download(SMOL, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    for file in Path(download).iterdir():
+        (folder / file.name).symlink_to(file)
+    settings = folder / "preprocessor_config.json"
+    changed = json.loads(settings.read_text()) | {"do_image_splitting": False}
+    settings.unlink()  # or the write would go through the link, into the download
+    settings.write_text(json.dumps(changed))
+    return folder
+
+
 @pytest.mark.weights
 @pytest.mark.needs("openai")
 def test_the_client_against_transformers_serve(tmp_path):
     video = videos.write(tmp_path / "cat.mp4", 1, draw=lambda *_: videos.photograph(0))
+    model = smol_without_tiles(tmp_path / "smol")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", SMOL, "--host", "127.0.0.1"]
+    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", model, "--host", "127.0.0.1"]
     with subprocess.Popen([*command, "--port", str(port), "--dtype", "float32"]) as server:
         try:
             while server.poll() is None:
                 with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
                     break
                 time.sleep(0.2)
-            flags = ["--model", SMOL, "--base-url", f"http://127.0.0.1:{port}/v1", "--max-tokens", 12]
+            flags = ["--model", model, "--base-url", f"http://127.0.0.1:{port}/v1", "--max-tokens", 12]
             assert (
                 "cat"
                 in run("ask", video, "Which animal is it?", *flags, "--method", "uniform").stdout.lower()

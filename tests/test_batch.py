@@ -26,6 +26,8 @@ from efs_fast.jobs.on_ray import share_out
 from efs_fast.methods import METHODS
 from efs_fast.models.pair import ModelPair
 
+pytestmark = pytest.mark.usefixtures("quick_loading")
+
 
 @pytest.fixture
 def job(tiny, tmp_path):
@@ -202,7 +204,8 @@ def readers(processes, video):
 
 
 @pytest.mark.needs("ray")
-def test_ray_equals_the_serial_job_though_a_worker_is_killed(job, tmp_path):
+def test_ray_equals_the_serial_job_though_a_worker_is_killed(job, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_worker_niceness", "0")  # by default Ray's workers give way to every other test
     long = videos.write(tmp_path / "1.mp4", 1500, rate=1, options={"preset": "ultrafast"})
     command = [sys.executable, "-m", "efs_fast", job[0], "--ray", *job[1:], "--workers", "2"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as driver:

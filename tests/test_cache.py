@@ -29,6 +29,8 @@ from efs_fast.store.disk import Disk
 from efs_fast.store.size_limit import size_limit_bytes
 from efs_fast.video import cpu_decoder
 
+pytestmark = pytest.mark.usefixtures("quick_loading")
+
 
 @pytest.fixture
 def store(cache_dir):
@@ -147,6 +149,7 @@ def test_lossier_rows_answer_for_auto_but_never_for_fp32(make_selector, computed
 
 
 @pytest.mark.needs("openvino")
+@pytest.mark.usefixtures("shared_exports")
 def test_int8_rows_answer_only_for_int8(cached, make_selector, video, cache_dir):
     int8 = {"engine": "openvino", "precision": "int8"}
     cached(video)

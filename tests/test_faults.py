@@ -21,7 +21,10 @@ from efs_fast.indexing import indexer
 from efs_fast.store.disk import Disk
 from efs_fast.video import container, cpu_decoder
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork"),
+    pytest.mark.usefixtures("quick_loading"),
+]
 
 
 @pytest.fixture(autouse=True)

@@ -13,6 +13,8 @@ import processors
 import videos
 from efs_fast import ArgumentError
 
+pytestmark = pytest.mark.usefixtures("quick_loading")
+
 EVERY = ["qwen2.5", "qwen3", "llava", pytest.param("smolvlm2", marks=pytest.mark.weights)]
 
 

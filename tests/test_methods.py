@@ -23,6 +23,8 @@ from efs_fast.methods.parameters import resolve_parameters
 from efs_fast.methods.signals import picks_from_signals
 from efs_kernels import Params, Picks, ablations, baselines, load_kernels
 
+pytestmark = pytest.mark.usefixtures("quick_loading")
+
 
 def at(*degrees):
     return np.stack([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))], axis=1)

@@ -19,6 +19,8 @@ from efs_fast.indexing.embedding import Embedding
 from efs_fast.indexing.migration import Migration
 from efs_fast.store.disk import Disk
 
+pytestmark = pytest.mark.usefixtures("quick_loading")
+
 RELEASED = Path(__file__).parent / "released"
 PICKS = list(map(json.loads, (RELEASED / "picks.jsonl").read_text().splitlines()))
 SOUND, DAMAGED = RELEASED / "sound.mp4", RELEASED / "damaged.mp4"

@@ -10,7 +10,7 @@ import videos
 from efs_fast import EfsError
 from efs_fast.store.disk import Disk
 
-pytestmark = pytest.mark.needs("fastapi")
+pytestmark = [pytest.mark.needs("fastapi"), pytest.mark.usefixtures("quick_loading")]
 
 
 def when_ready(client, name):
