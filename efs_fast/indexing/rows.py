@@ -132,6 +132,8 @@ class Rows:
 
 def _find(present: Ints, wanted: Ints) -> tuple[np.ndarray, Ints]:
     """Return which of `wanted` are among the ascending, non-empty `present`, and where."""
+    if np.array_equal(present, wanted):  # the usual case, which each question meets a dozen times
+        return np.ones(len(wanted), bool), np.arange(len(wanted))
     places = present.searchsorted(wanted).clip(max=len(present) - 1)
     return present[places] == wanted, places
 
