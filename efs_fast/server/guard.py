@@ -1,5 +1,6 @@
 """The middleware that every request passes through: access control, error responses, metrics and the log."""
 
+import asyncio
 import logging
 import secrets
 from time import perf_counter
@@ -46,16 +47,26 @@ class Guard:
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
             await send(message)
 
+        async def send_error(error_status: int, detail: str) -> None:
+            # A response that has begun is left unfinished. uvicorn then closes the connection, which is
+            # the only way left to tell the caller.
+            if not status:
+                await json_response({"detail": detail}, error_status)(scope, receive, send_with_id)
+
         try:
             self._admit(scope["path"], Headers(scope=scope))
             await self._app(scope, receive, send_with_id)
         except Refusal as refusal:
-            await json_response({"detail": str(refusal)}, refusal.status)(scope, receive, send_with_id)
             cause = str(refusal)
+            await send_error(refusal.status, cause)
+        except asyncio.CancelledError:
+            # Only a stop cancels a request. Raised further, this would become uvicorn's plain-text 500.
+            cause = "the server is stopping"
+            await send_error(503, cause)
         except Exception as error:
             logger.exception("request %s failed", request_id)
             cause = str(error) if isinstance(error, EfsError) else f"see request {request_id} in the log"
-            await json_response({"detail": cause}, 500)(scope, receive, send_with_id)
+            await send_error(500, cause)
 
         # Label by the route's pattern. With raw paths, callers could create labels without limit.
         route, seconds = getattr(scope.get("route"), "path", "other"), perf_counter() - began

@@ -10,6 +10,7 @@ import socket
 from collections.abc import Callable
 from dataclasses import asdict
 from datetime import UTC, datetime
+from time import monotonic
 
 import uvicorn
 
@@ -23,7 +24,9 @@ from efs_fast.server.service import Service
 logger = logging.getLogger(__name__)
 
 _TRIM_SECONDS = 2
-_LAST_BATCH_SECONDS = 20  # for indexing to stop, and its callers to be told
+# docs/deployment.md promises an exit within 30 s of the drain's end. What these leave is for writing indexes.
+_LAST_BATCH_SECONDS = 20  # for indexing to stop, and for questions to be answered
+_UNWIND_SECONDS = 1  # for cancelled requests to send their 503, and again for the event loop's threads to end
 
 
 class _JsonLines(logging.Formatter):
@@ -50,11 +53,11 @@ class _Server(uvicorn.Server):
     """A uvicorn server that loads the models once it is listening, and drains its work before it stops."""
 
     def __init__(self, service: Service, make_selector: Callable[[], Selector]) -> None:
-        shutdown_seconds = round(service.settings.drain_seconds) + _LAST_BATCH_SECONDS
+        self._shutdown_seconds = round(service.settings.drain_seconds) + _LAST_BATCH_SECONDS
         self._backlog = Backlog(service)
         config = uvicorn.Config(
             make_app(service, self._backlog),
-            timeout_graceful_shutdown=shutdown_seconds,
+            timeout_graceful_shutdown=self._shutdown_seconds,
             log_config=None,
             access_log=False,
             server_header=False,
@@ -79,23 +82,44 @@ class _Server(uvicorn.Server):
             self.failure, self.should_exit = error, True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        service = self._service
+        service, loop = self._service, asyncio.get_running_loop()
+        deadline = monotonic() + self._shutdown_seconds
         logger.info("draining")
         self._background.cancel()
-        asyncio.get_running_loop().call_later(
-            service.settings.drain_seconds, setattr, service, "stopping", True
-        )
+        loop.call_later(service.settings.drain_seconds, setattr, service, "stopping", True)
         await super().shutdown(sockets)
         service.stopping = True
-        if not (service.ready or self.failure):
-            logger.info("stopped")
-            os._exit(0)  # a build cannot be interrupted, takes minutes, and loses nothing by a kill
+        await self._refuse_open_requests()
+        if self.failure:
+            return
+        is_idle = service.ready and service.close(max(deadline - monotonic(), 0))
+        if is_idle:  # the event loop has threads of its own, which may be hashing an upload
+            ending = asyncio.create_task(loop.shutdown_default_executor())
+            await asyncio.wait([ending], timeout=_UNWIND_SECONDS)
+            is_idle = ending.done()
+        logger.info("stopped")
+        if not is_idle:
+            # Python would wait for every thread. A build or a question cannot be interrupted, may take
+            # minutes, and loses nothing by a kill.
+            os._exit(0)
+
+    async def _refuse_open_requests(self) -> None:
+        """Cancel the requests that are left, and let `Guard` answer them.
+
+        uvicorn cancels them when their time is up, but not after a second Ctrl-C, and never waits for them.
+        """
+        if requests := list(self.server_state.tasks):
+            for request in requests:
+                if not request.cancelling():
+                    request.cancel()
+            await asyncio.wait(requests, timeout=_UNWIND_SECONDS)
 
 
 def serve(settings: Settings, make_selector: Callable[[], Selector]) -> None:
     """Run the server until SIGINT or SIGTERM, and then drain it.
 
-    It takes over the process's logging and signal handlers, so call it from the main thread.
+    It takes over the process's logging and signal handlers, so call it from the main thread. If work still
+    runs once new indexes are on disk, it ends the process with status 0 and does not return.
 
     Args:
         settings: Where to listen, and the server's limits.
@@ -132,5 +156,3 @@ def serve(settings: Settings, make_selector: Callable[[], Selector]) -> None:
     server.run([listener])
     if server.failure:
         raise server.failure
-    service.close()
-    logger.info("stopped")

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -84,8 +84,14 @@ class Queue(Places):
                 self._finished(key, run.result)  # now, so that no new caller joins the cancelled run
 
     def close(self) -> None:
-        """Drop the work that waits, and wait for the work that runs."""
-        self._pool.shutdown(cancel_futures=True)
+        """Drop the work that waits. The work that runs goes on, as a thread cannot be interrupted."""
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def wait_until_idle(self, seconds: float | None) -> bool:
+        """Block for at most `seconds`, or with None for as long as work runs. Return whether it has ended."""
+        # `wait` would never count the work that `close` dropped as done.
+        unfinished = [run.in_pool for run in list(self._runs.values()) if not run.in_pool.done()]
+        return not wait(unfinished, seconds).not_done
 
     def _finished(self, key: Hashable, result: asyncio.Future[Any]) -> None:
         if result.done() and not result.cancelled():

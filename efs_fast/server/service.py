@@ -195,12 +195,25 @@ class Service:
             logger.info("indexed", extra={"fields": {"candidates": index.candidates, **index.timings}})
         return index
 
-    def close(self) -> None:
-        """Stop the queues, and wait until new indexes are on disk."""
+    def close(self, indexing_seconds: float | None = None) -> bool:
+        """Stop the queues, and wait until new indexes are on disk. Questions that run are not waited for.
+
+        Args:
+            indexing_seconds: The longest to wait for indexing to end its batch, or None for no limit.
+
+        Returns:
+            Whether all work has ended.
+        """
         self.stopping = True
         for queue in self._queues:
             queue.close()
-        self.selector.close()
+        self._indexing.wait_until_idle(indexing_seconds)
+        is_idle = all(queue.wait_until_idle(0) for queue in self._queues)
+        if is_idle:
+            self.selector.close()
+        else:  # closing would free decoders that are in use
+            self.selector.pipeline.indexer.wait_until_saved()
+        return is_idle
 
 
 def _stamp(path: Path) -> Stamp:
