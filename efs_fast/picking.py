@@ -113,7 +113,13 @@ class _Attempt:
                 self.considered = replace(self.considered, features=features)
         if not self._is_quick:
             self._ahead_of_indexing.close()
-        return Evidence(features, scores, display_scores)
+        are_cosines = scores is not None and self._scores_are_cosines()
+        return Evidence(features, scores, display_scores, are_cosines)
+
+    def _scores_are_cosines(self) -> bool:
+        from efs_fast.models.base import TwoTowerModel  # it imports torch, which `uniform` does without
+
+        return isinstance(self._pipeline.require_models().relevance, TwoTowerModel)
 
     def _score(self, frames: Ints) -> tuple[Any, Any]:
         pipeline, timings = self._pipeline, self._call.timings

@@ -133,7 +133,7 @@ class Selector:
             question: What the frames should answer, without instructions for the answering model.
             k: How many frames to pick. A video with fewer candidates gives them all.
             fps: Candidates per second of video.
-            method: `efs`, or one of its rivals: `uniform`, `topk`, `mmr`, `bolt`, `aks` or `kfc`.
+            method: `efs`, or one of its rivals: `uniform`, `topk`, `mmr`, `bolt`, `aks`, `kfc` or `wfs-sb`.
             **parameters: The method's parameters. For `efs` they are:
                 events: The most events to cut the video into (10).
                 alpha: The spread of the similarity thresholds, in standard deviations (0.5).

@@ -150,7 +150,8 @@ def test_unswapped_steps_are_efs(count, k):
 
 
 WAYS = [
-    *({"method": method} for method in METHODS),
+    *({"method": method} for method in METHODS if method != "wfs-sb"),
+    pytest.param({"method": "wfs-sb"}, marks=pytest.mark.needs("pywt")),
     {"partition": "random", "anchor": "random", "threshold": 0.0},
     pytest.param({"partition": "clustered", "anchor": "centre"}, marks=pytest.mark.needs("sklearn")),
 ]
@@ -220,6 +221,7 @@ def test_uniform_gives_the_same_decodable_frames_by_every_route(lost_frame, expe
     assert [frame.frame_index for frame in cold.frames] == expected and len(cold.images()) == 3
 
 
+@pytest.mark.needs("pywt")
 def test_a_selector_gives_the_rivals_probabilities(make_selector, tiny, video):
     selector = make_selector(relevance_model=tiny["blip2"])
     index = selector.index(video, 4)
@@ -295,6 +297,7 @@ def test_marks():
 
 
 @pytest.mark.needs("scenedetect")
+@pytest.mark.needs("pywt")
 def test_the_quality_benchmark_knows_where_its_needles_are(tiny, tmp_path):
     for n in range(4):
         videos.write(tmp_path / f"{n}.mp4", 20, draw=lambda *_, n=n: videos.picture(n + 1, n)[:72])

@@ -8,6 +8,7 @@ from efs_fast.methods.baselines import Aks, Bolt, Kfc, Mmr, TopK
 from efs_fast.methods.efs import Efs
 from efs_fast.methods.interface import Method
 from efs_fast.methods.uniform import Uniform
+from efs_fast.methods.wfs_sb import WfsSb
 
 METHODS: dict[str, type[Method]] = {
     "efs": Efs,
@@ -17,6 +18,7 @@ METHODS: dict[str, type[Method]] = {
     "bolt": Bolt,
     "aks": Aks,
     "kfc": Kfc,
+    "wfs-sb": WfsSb,
 }
 DEFAULT_METHOD = "efs"
 DEFAULT_K = 16

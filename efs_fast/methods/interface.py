@@ -91,16 +91,18 @@ class Evidence:
         features: One row for each of `Need.features`.
         scores: One score to rank on for each of `Need.scores`.
         display_scores: The same as probabilities or cosines. Probabilities near 1 round into ties.
+        are_cosines: Whether the scores are known to be cosines. No range of values would tell.
     """
 
     features: Any = None
     scores: Any = None
     display_scores: Any = None
+    are_cosines: bool = False
 
     def answer(self, need: Need) -> "Evidence":
         """Return the part that `need` asks for. This evidence must be about every candidate."""
         scores, display_scores = _rows(self.scores, need.scores), _rows(self.display_scores, need.scores)
-        return Evidence(_rows(self.features, need.features), scores, display_scores)
+        return Evidence(_rows(self.features, need.features), scores, display_scores, self.are_cosines)
 
 
 def _rows(values: Any, positions: Ints) -> Any:

@@ -19,6 +19,7 @@ from efs_fast.methods import METHODS
 from efs_fast.methods.efs import ANCHORS, PARTITIONS
 from efs_fast.methods.interface import Candidates, Evidence, run_rounds
 from efs_fast.methods.parameters import resolve_parameters
+from efs_fast.models.base import TwoTowerModel
 from efs_fast.video.scene_cuts import scene_starts
 from efs_kernels import load_kernels
 from efs_kernels.contract import host_array
@@ -95,10 +96,11 @@ def _marked(
     features, reader = host_array(signals.features), signals.reader
     scenes = partial(scene_starts, reader.source, reader.timeline, signals.frames)
     candidates = Candidates(len(features), load_kernels("numba"), scenes)
+    model = signals.models.relevance
     for n, needle in enumerate(shot.clip for shot in shots if shot.is_needle):
         assert needle is not None
         scores = signals.scores(needle.question).cpu()
-        evidence = Evidence(features, scores, signals.models.relevance.display_scores(scores))
+        evidence = Evidence(features, scores, model.display_scores(scores), isinstance(model, TwoTowerModel))
         for name, way in ways.items():
             method = resolve_parameters(**way, seed=1000 * seed + n).make_method()
             for k in KS:
