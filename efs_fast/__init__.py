@@ -14,6 +14,8 @@ from efs_fast.base.trace import profile
 if TYPE_CHECKING:
     from efs_fast.index import VideoIndex
     from efs_fast.methods.signals import select_from_signals
+    from efs_fast.question.query import Query
+    from efs_fast.question.span import Span
     from efs_fast.results.selection import Event, SelectedFrame, Selection
     from efs_fast.selector import Selector
     from efs_fast.video.sampling import Frame, sample_frames
@@ -25,9 +27,11 @@ __all__ = [
     "Event",
     "Frame",
     "ModelError",
+    "Query",
     "SelectedFrame",
     "Selection",
     "Selector",
+    "Span",
     "VideoError",
     "VideoIndex",
     "profile",
@@ -39,9 +43,11 @@ __all__ = [
 _MODULES = {
     "Event": "results.selection",
     "Frame": "video.sampling",
+    "Query": "question.query",
     "SelectedFrame": "results.selection",
     "Selection": "results.selection",
     "Selector": "selector",
+    "Span": "question.span",
     "VideoIndex": "index",
     "sample_frames": "video.sampling",
     "select_from_signals": "methods.signals",

@@ -1,36 +1,42 @@
 """A video that is ready for questions."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
+
+from efs_fast.base.errors import ArgumentError
 from efs_fast.base.timing import Timings
 from efs_fast.indexing.indexer import Call
-from efs_fast.methods import DEFAULT_K, DEFAULT_METHOD
-from efs_fast.methods.parameters import check_request
-from efs_fast.picking import pick_frames
+from efs_fast.methods import DEFAULT_K
+from efs_fast.picking import pick_frames, score_frames
 from efs_fast.pipeline import Pipeline
+from efs_fast.question.request import Request, check_request
+from efs_fast.question.span import Span, Time
 from efs_fast.results.selection import Selection
 
 
 class VideoIndex:
     """All that the models make of one video, held in memory. `Selector.index` makes it.
 
-    It describes the content that the file had then, and answers questions without the file.
+    It describes the content that the file had then, and answers questions without the file. If it was
+    made with `start` or `end`, it holds only that span, and picks only from it.
 
     Attributes:
         video: The video's path, as it was given.
         fps: Candidates per second of video.
         candidates: How many frames there are to pick from.
         duration_seconds: The video's length.
-        cached: Whether it was found in memory or on disk, with nothing left to compute.
+        cached: Whether it was found in memory or on disk, with no model left to run.
         timings: The seconds that each stage of making it took.
         warnings: Sentences about anything that affects its answers, such as damage in the video.
     """
 
-    def __init__(self, pipeline: Pipeline, call: Call, video: str, fps: float) -> None:
+    def __init__(self, pipeline: Pipeline, call: Call, video: str, fps: float, span: Span) -> None:
         """Fill the rows that the video lacks. This constructor is not part of the public interface."""
-        self._pipeline, self._call = pipeline, call
-        self._wanted = call.video.everything(pipeline.candidates(call, fps))
+        self._pipeline, self._call, self._span = pipeline, call, span
+        self._wanted = call.video.everything(pipeline.candidates(call, fps, span))
         self._frames = pipeline.decodable(call, self._wanted)
         self.video, self.fps, self.candidates = video, fps, len(self._frames)
         self.duration_seconds = call.video.timeline.duration_seconds
@@ -38,7 +44,16 @@ class VideoIndex:
         self.warnings = pipeline.warnings(call, self._wanted.frames, used_models=True)
 
     def select(
-        self, question: str, k: int = DEFAULT_K, *, method: str = DEFAULT_METHOD, **parameters: Any
+        self,
+        question: str,
+        k: int = DEFAULT_K,
+        *,
+        options: Iterable[str] | None = None,
+        start: Time = None,
+        end: Time = None,
+        literal: bool = False,
+        method: str | None = None,
+        **parameters: Any,
     ) -> Selection:
         """Pick the frames that a question needs.
 
@@ -46,21 +61,52 @@ class VideoIndex:
 
         Args:
             question: What the frames should answer.
-            k: How many frames to pick. A video with fewer candidates gives them all.
-            method: The way to pick, as for `Selector.select`.
-            **parameters: The method's parameters, as for `Selector.select`.
+            k: How many frames to pick. A video or span with fewer candidates gives them all.
+            options, start, end, literal, method, **parameters: As for `Selector.select`.
 
         Returns:
             The picked frames, with their times and events.
 
         Raises:
-            ArgumentError: If the question is empty or too long, or a parameter is unknown or out of range.
+            ArgumentError: If the question is empty or too long, a parameter is unknown or out of range, or
+                a span is outside what was indexed.
             ModelError: If the relevance model cannot be loaded.
             BackendError: If an engine or the device fails.
         """
-        checked = check_request(question, k=k, method=method, **parameters)
-        call = replace(self._call, timings=Timings(), on_progress=None, cached=True)
-        return pick_frames(self._pipeline, call, self.video, self.fps, question, checked)
+        request = check_request(
+            question, k=k, options=options, start=start, end=end, literal=literal, method=method, **parameters
+        )
+        return pick_frames(self._pipeline, self._new_call(), self.video, self.fps, self._in_span(request))
+
+    def scores(
+        self, question: str, *, options: Iterable[str] | None = None, literal: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Score every candidate against a question.
+
+        Scores rank the frames of one video for one question. They do not say whether something is there.
+
+        Args:
+            question: What to score the frames against. It is read as for `select`, but a time in it does
+                not narrow the result.
+            options, literal: As for `Selector.select`.
+
+        Returns:
+            The candidates' times in seconds, and their relevance as in `SelectedFrame`.
+
+        Raises:
+            ArgumentError, ModelError, BackendError: As `select` does.
+        """
+        request = check_request(question, options=options, literal=literal)
+        relevance = score_frames(self._pipeline, self._new_call(), self._frames, request)
+        return self._call.video.timeline.seconds_of(self._frames), relevance
+
+    def _new_call(self) -> Call:
+        return replace(self._call, timings=Timings(), on_progress=None, cached=True)
+
+    def _in_span(self, request: Request) -> Request:
+        if (span := request.span.cut_to(self._span)) is None:
+            raise ArgumentError(f"the span {request.span} is outside this index, which holds {self._span}")
+        return replace(request, span=span)
 
     def wait_until_saved(self) -> bool:
         """Wait for the writing that goes on in the background.

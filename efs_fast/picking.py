@@ -1,6 +1,8 @@
 """One question about one video: runs the method, and answers its needs from the index and the models."""
 
+import hashlib
 from bisect import bisect_right
+from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -11,25 +13,29 @@ import numpy as np
 
 from efs_fast.base.errors import ModelError, reraise
 from efs_fast.indexing.indexer import Call
-from efs_fast.indexing.video_rows import Wanted
+from efs_fast.indexing.video_rows import THUMBNAILS, Wanted
 from efs_fast.methods.interface import Candidates, Evidence, Need, run_rounds
 from efs_fast.methods.parameters import BaseParameters
 from efs_fast.pipeline import Pipeline
+from efs_fast.question.parts import without_letters
+from efs_fast.question.query import Reading
+from efs_fast.question.request import Request
+from efs_fast.question.scorer import Scorer
+from efs_fast.question.span import frames_near
 from efs_fast.results.considered import Considered
 from efs_fast.results.selection import Event, SelectedFrame, Selection
 from efs_fast.video.packets import Ints
 from efs_fast.video.scene_cuts import scene_starts
+from efs_fast.video.timeline import Timeline
 from efs_kernels import KernelError, Picks, load_kernels
-from efs_kernels.contract import host_array
+from efs_kernels.contract import Floats, host_array
 
 
 class _LostFrameError(Exception):
     """A method asked about a candidate that does not decode."""
 
 
-def pick_frames(
-    pipeline: Pipeline, call: Call, video: str, fps: float, question: str, parameters: BaseParameters
-) -> Selection:
+def pick_frames(pipeline: Pipeline, call: Call, video: str, fps: float, request: Request) -> Selection:
     """Select frames, computing whatever rows the method needs and the video lacks.
 
     Args:
@@ -37,65 +43,85 @@ def pick_frames(
         call: The opened video.
         video: Its path as the user gave it.
         fps: Candidates per second.
-        question: What to pick frames for.
-        parameters: The method and its parameters.
+        request: The question and its arguments.
     """
-    planned = pipeline.candidates(call, fps)
+    timeline, parameters = call.video.timeline, request.parameters
+    planned = pipeline.candidates(call, fps, request.span)
+    reading = Reading(request, timeline.duration_seconds)
+    if reading.named_spans:
+        planned = frames_near(reading.named_spans, planned, timeline, parameters.k)
     # The method starts on all planned candidates even if some are known to be lost. Otherwise its picks
     # would depend on what earlier calls happened to decode.
     try:
-        attempt = _Attempt(pipeline, call, planned, question)
-        picks = attempt.run(parameters)
+        attempt = _Attempt(pipeline, call, planned, reading)
+        picks = attempt.run(parameters, fps)
         examined = attempt.examined
     except _LostFrameError:
-        attempt = _Attempt(pipeline, call, pipeline.decodable(call, Wanted(planned)), question)
-        picks, examined = attempt.run(parameters), planned
+        attempt = _Attempt(pipeline, call, pipeline.decodable(call, Wanted(planned)), reading)
+        picks, examined = attempt.run(parameters, fps), planned
 
-    considered, timeline = attempt.considered, call.video.timeline
-    starts = [timeline.seconds(frame) for frame in considered.frames[picks.event_starts[1:]]]
+    considered = replace(attempt.considered, focus=picks.focus, skipped=picks.skipped)
+    start, end = _extent(planned, pipeline.candidates(call, fps), timeline)
+    cuts = timeline.seconds_of(considered.frames[picks.event_starts[1:]]).tolist()
+    warnings = pipeline.warnings(call, examined, used_models=bool(attempt.used_rows)) + reading.warnings
     return Selection(
         video=video,
-        question=question,
+        question=request.question,
+        query=attempt.scorer.query if attempt.scorer else reading.query(),
         candidates=len(considered.frames),
         cached=call.cached,
         frames=_selected_frames(picks, considered),
-        events=[Event(start, end) for start, end in pairwise([0.0, *starts, timeline.duration_seconds])],
+        events=[Event(*span) for span in pairwise([start, *cuts, end])],
         config=pipeline.config_for(call.video, attempt.used_rows),
         fps=fps,
         parameters=parameters,
         timings=call.timings.to_dict(),
-        warnings=pipeline.warnings(call, examined, used_models=bool(attempt.used_rows)),
+        warnings=warnings + (attempt.scorer.warnings if attempt.scorer else []),
         _considered=considered,
+        _given_options=without_letters(request.options),
     )
 
 
-class _Attempt:
-    """One run of a method on the candidates with the frame indices `frames`."""
+def score_frames(pipeline: Pipeline, call: Call, frames: Ints, request: Request) -> Floats:
+    """Return the relevance of `frames`, which must all decode, as users see it."""
+    with _Attempt(pipeline, call, frames, Reading(request, call.video.timeline.duration_seconds)) as attempt:
+        attempt.provide(Need(scores=np.arange(len(frames))))
+    return attempt.considered.relevance
 
-    def __init__(self, pipeline: Pipeline, call: Call, frames: Ints, question: str) -> None:
-        self._pipeline, self._call, self._frames, self._question = pipeline, call, frames, question
+
+class _Attempt(ExitStack):
+    """One run of a method on the candidates with the frame indices `frames`.
+
+    Once it has scored them, it keeps indexing waiting until it is closed.
+    """
+
+    def __init__(self, pipeline: Pipeline, call: Call, frames: Ints, reading: Reading) -> None:
+        super().__init__()
+        self._pipeline, self._call, self._frames, self._reading = pipeline, call, frames, reading
         self.considered = Considered(call.reader, frames, relevance=np.full(len(frames), np.nan))
         self.examined = frames[:0]
         self.used_rows: dict[str, Ints] = {}
-        self._ahead_of_indexing = ExitStack()
+        self.scorer: Scorer | None = None
+        self._is_quick = True
 
-    def run(self, parameters: BaseParameters) -> Picks:
+    def run(self, parameters: BaseParameters, fps: float) -> Picks:
         method, reader, models = parameters.make_method(), self._call.reader, self._pipeline.models
         self._is_quick = method.is_quick
         with self._call.timings.start_up:
             kernels = load_kernels(self._pipeline.config.kernels if models else "reference")
         scenes = partial(scene_starts, reader.source, reader.timeline, self._frames.tolist())
-        rounds = method.select(Candidates(len(self._frames), kernels, scenes), parameters.k)
+        fps = min(fps, (len(reader.timeline.ticks) - 1) / reader.timeline.duration_seconds)
+        rounds = method.select(Candidates(len(self._frames), kernels, scenes, fps), parameters.k)
         on_device = models.working() if models else nullcontext()
-        with self._ahead_of_indexing, on_device, reraise(KernelError, ModelError):
-            return run_rounds(rounds, self._provide, self._call.timings.selection)
+        with self, on_device, reraise(KernelError, ModelError):
+            return run_rounds(rounds, self.provide, self._call.timings.selection)
 
-    def _provide(self, need: Need) -> Evidence:
-        self._ahead_of_indexing.close()  # or filling rows would wait for this very question
-        positions = {"structure": need.features, "relevance": need.scores}
+    def provide(self, need: Need) -> Evidence:
+        self.close()  # or filling rows would wait for this very question
+        positions = {"structure": need.features, "relevance": need.scores, THUMBNAILS: need.thumbnails}
         by_role = {role: self._frames[wanted] for role, wanted in positions.items() if len(wanted)}
         is_needed = np.zeros(len(self._frames), bool)
-        is_needed[np.concatenate([need.features, need.scores, need.decodable])] = True
+        is_needed[np.concatenate([*positions.values(), need.decodable])] = True
         needed = self._frames[is_needed]
         if len(self._pipeline.fill(self._call, Wanted(needed, by_role))) < len(needed):
             raise _LostFrameError
@@ -103,37 +129,56 @@ class _Attempt:
         for role, frames in by_role.items():
             self.used_rows[role] = _union(self.used_rows.get(role, frames[:0]), frames)
 
-        features = scores = display_scores = None
-        if "relevance" in by_role:
-            scores, display_scores = self._score(by_role["relevance"])
-            self.considered.relevance[need.scores] = host_array(display_scores)
-        if "structure" in by_role:
-            features = self._call.video.by_role["structure"].take(by_role["structure"])
-            if len(features) == len(self._frames):
-                self.considered = replace(self.considered, features=features)
+        evidence = self._score(need) if len(need.scores) else Evidence()
+        features, thumbnails = (
+            self._call.video.by_role[role].take(by_role[role]) if role in by_role else None
+            for role in ("structure", THUMBNAILS)
+        )
+        if len(need.features) == len(self._frames):
+            self.considered = replace(self.considered, features=features)
         if not self._is_quick:
-            self._ahead_of_indexing.close()
-        are_cosines = scores is not None and self._scores_are_cosines()
-        return Evidence(features, scores, display_scores, are_cosines)
+            self.close()
+        return replace(evidence, features=features, thumbnails=thumbnails)
 
-    def _scores_are_cosines(self) -> bool:
-        from efs_fast.models.base import TwoTowerModel  # it imports torch, which `uniform` does without
-
-        return isinstance(self._pipeline.require_models().relevance, TwoTowerModel)
-
-    def _score(self, frames: Ints) -> tuple[Any, Any]:
-        pipeline, timings = self._pipeline, self._call.timings
-        with timings.start_up:
+    def _score(self, need: Need) -> Evidence:
+        pipeline, video, frames = self._pipeline, self._call.video, self._frames[need.scores]
+        with self._call.timings.start_up:
             models = pipeline.load_for_questions()
-        self._ahead_of_indexing.enter_context(pipeline.indexer.right_of_way.question())
-        with timings.semantic_signal:
-            batches = self._call.video.by_role["relevance"].batches(frames, models.relevance.rows_per_batch)
-            scores = models.score(batches, self._question)
-            return scores, models.relevance.display_scores(scores)
+        model = models.relevance
+
+        def score(text: str) -> Any:
+            return models.score(video.by_role["relevance"].batches(frames, model.rows_per_batch), text)
+
+        def remembered(text: str, compute: Callable[[], Floats]) -> Floats:
+            key = text, hashlib.sha256(frames.tobytes()).digest()
+            if (scores := video.part_scores.get(key)) is None:
+                video.part_scores.put(key, scores := compute())
+            return scores
+
+        self.enter_context(pipeline.indexer.right_of_way.question())
+        with self._call.timings.semantic_signal:
+            self.scorer = scorer = Scorer(self._reading, score, model.tokenizer.shortened, remembered)
+            display_scores = model.display_scores(scorer.scores)
+            specificity = scorer.specificity() if need.specificity else None
+        self.considered.relevance[need.scores] = host_array(display_scores)
+        return Evidence(
+            scores=scorer.scores,
+            display_scores=display_scores,
+            are_cosines=model.scores_are_cosines,
+            specificity=specificity,
+            aim=scorer.query.aim,
+        )
 
 
 def _union(first: Ints, second: Ints) -> Ints:
     return np.union1d(first, second) if len(first) else second
+
+
+def _extent(frames: Ints, all_candidates: Ints, timeline: Timeline) -> tuple[float, float]:
+    """Return the seconds from the first of `frames` until the candidate after the last."""
+    later = all_candidates[all_candidates > frames[-1]]
+    start = 0.0 if frames[0] == all_candidates[0] else timeline.seconds(frames[0])
+    return start, timeline.seconds(later[0]) if len(later) else timeline.duration_seconds
 
 
 def _selected_frames(picks: Picks, considered: Considered) -> list[SelectedFrame]:

@@ -14,8 +14,9 @@ from efs_fast.config import USABLE_PRECISIONS
 from efs_fast.indexing import placement
 from efs_fast.indexing.health import known_damage
 from efs_fast.indexing.indexer import Call, Indexer
-from efs_fast.indexing.video_rows import RowKind, VideoRows, Wanted
+from efs_fast.indexing.video_rows import THUMBNAIL_VARIANT, THUMBNAILS, RowKind, VideoRows, Wanted
 from efs_fast.indexing.videos import Videos
+from efs_fast.question.span import WHOLE_VIDEO, Span, frames_in
 from efs_fast.results.config import NO_MODELS, Config
 from efs_fast.store.disk import Disk
 from efs_fast.store.format2 import format2_indexes
@@ -69,6 +70,8 @@ class Pipeline:
             role: RowKind(model.checkpoint.vision_digest, USABLE_PRECISIONS[asked.precision], asked.device)
             for role, model in (self.models.by_role if self.models else {}).items()
         }
+        if kinds:
+            kinds[THUMBNAILS] = RowKind(kinds["relevance"].model_digest, (THUMBNAIL_VARIANT,), "cpu")
         self.videos = Videos(kinds, disk, resident_bytes)
         self.indexer = Indexer(self.videos, self.models, self.decoders, progress)
         self.recent_frames: Lru[Pixels] = Lru(_RECENT_FRAMES_BYTES)
@@ -126,9 +129,14 @@ class Pipeline:
         note = {"video": str(source.path), "fps": fps, "config": asdict(self.config)}
         return Call(video, reader, note, timings, on_progress)
 
-    def candidates(self, call: Call, fps: float) -> Ints:
-        """Return the frames that are sampled at `fps`, whether or not they decode."""
-        return call.video.candidates(sampling_rate(fps), call.reader.source.path)
+    def candidates(self, call: Call, fps: float, span: Span = WHOLE_VIDEO) -> Ints:
+        """Return the frames of `span` that are sampled at `fps`, whether or not they decode.
+
+        Raises:
+            ArgumentError: If the span holds none.
+        """
+        frames = call.video.candidates(sampling_rate(fps), call.reader.source.path)
+        return frames_in(span, frames, call.video.timeline)
 
     def fill(self, call: Call, wanted: Wanted) -> Ints:
         """Have the indexer bring `wanted` into memory, and return those of its frames that decode."""
@@ -147,8 +155,10 @@ class Pipeline:
     def is_indexed(self, source: VideoSource, fps: float) -> bool:
         """Return whether a question would find every row computed. This loads none and marks none as used."""
         video = self.videos.in_memory(source.digest) or self.videos.on_disk(source.digest)
-        if video and video.can_load(video.everything(video.candidates(sampling_rate(fps), source.path))):
-            return True
+        if video:
+            wanted = video.everything(video.candidates(sampling_rate(fps), source.path))
+            if video.can_load(wanted.from_models):
+                return True
         old = format2_indexes(self.videos.disk, source.digest) if self.videos.disk else []
         names = self.config.structure_model, self.config.relevance_model
         return any(
@@ -166,9 +176,8 @@ class Pipeline:
         """Say what did the work for a result that used these frames' rows, by the models' roles."""
         if not (self.models and used_rows):
             return NO_MODELS
-        made_by = [
-            one for role, frames in used_rows.items() for one in video.by_role[role].provenance(frames)
-        ]
+        roles = [role for role in used_rows if role != THUMBNAILS]
+        made_by = [one for role in roles for one in video.by_role[role].provenance(used_rows[role])]
         engines = [engine for one in made_by for engine in one.engines]
         precisions = [one.variant for one in made_by]
         if head := self.models.relevance.head.loaded:

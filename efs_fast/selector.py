@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,10 +16,11 @@ from efs_fast.base.timing import Timings
 from efs_fast.base.trace import span
 from efs_fast.config import RESIDENT_GB, check_flags, choose_models
 from efs_fast.index import VideoIndex
-from efs_fast.methods import DEFAULT_K, DEFAULT_METHOD
-from efs_fast.methods.parameters import check_request
+from efs_fast.methods import DEFAULT_K
 from efs_fast.picking import pick_frames
 from efs_fast.pipeline import Pipeline
+from efs_fast.question.request import check_request
+from efs_fast.question.span import Time, span_of
 from efs_fast.results.config import NO_MODELS, Config
 from efs_fast.results.selection import Selection
 from efs_fast.store.disk import Disk
@@ -47,7 +49,7 @@ class Selector:
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.
         decoder: `cpu`, `nvdec` or `dali`. Here and below, `auto` takes the fastest that can run.
         engine: What runs the models: `torch`, `onnx`, `tensorrt` or `openvino`.
-        kernels: The implementation of EFS: `numba`, `torch`, `cuda` or `reference`.
+        kernels: The implementation of `efs`: `numba`, `torch`, `cuda` or `reference`.
         precision: `fp32`, `fp16` or `int8`. `auto` is `fp16` on a GPU and `fp32` on a CPU, and uses stored
             rows of either. `fp32` uses only stored rows that were made in FP32.
         structure_model: The Hub name or folder of a DINOv2 or CLIP, in place of the preset's.
@@ -122,19 +124,32 @@ class Selector:
         question: str,
         k: int = DEFAULT_K,
         *,
+        options: Iterable[str] | None = None,
+        start: Time = None,
+        end: Time = None,
+        literal: bool = False,
         fps: float = 1.0,
-        method: str = DEFAULT_METHOD,
+        method: str | None = None,
         **parameters: Any,
     ) -> Selection:
         """Pick the frames of a video that a question needs, indexing the video first if need be.
 
         Args:
             video: The path of the video file.
-            question: What the frames should answer, without instructions for the answering model.
-            k: How many frames to pick. A video with fewer candidates gives them all.
+            question: What the frames should answer. It may hold instructions, greetings, answer options
+                and times such as "at 1:45". The result's `query` says what was made of it.
+            k: How many frames to pick. A video or span with fewer candidates gives them all.
+            options: The options of a multiple-choice question. Each is scored apart.
+            start: Pick no frame before this, and decode none. It is seconds, or a time such as `"1:30"`.
+            end: The same for the frames from this time on.
+            literal: Score the question as it is, followed by the options, and read nothing into it.
             fps: Candidates per second of video.
-            method: `efs`, or one of its rivals: `uniform`, `topk`, `mmr`, `bolt`, `aks`, `kfc` or `wfs-sb`.
-            **parameters: The method's parameters. For `efs` they are:
+            method: `efs-plus`, the paper's `efs`, or a rival: `uniform`, `topk`, `mmr`, `bolt`, `aks`,
+                `kfc` or `wfs-sb`. The default is `efs-plus`, or `efs` if you give a parameter of that.
+            **parameters: The method's parameters. For `efs-plus` there is:
+                focus: The share of k for the evidence, from 0 (cover the video evenly) to 1. The default,
+                    `"auto"`, spends less when nothing stands out.
+                For `efs` they are:
                 events: The most events to cut the video into (10).
                 alpha: The spread of the similarity thresholds, in standard deviations (0.5).
                 delta: The step by which the threshold relaxes (0.05).
@@ -145,22 +160,35 @@ class Selector:
             The picked frames, with their times and events.
 
         Raises:
-            ArgumentError: If the question is empty or too long, or a parameter is unknown or out of range.
+            ArgumentError: If the question is empty or too long, a parameter is unknown or out of range, or
+                a span is outside the video.
             VideoError: If the file cannot be read, exceeds a limit, or changes while it is indexed.
             ModelError: If a model cannot be loaded, or gives NaN.
             BackendError: If a decoder, an engine or the device fails.
         """
-        checked, timings = check_request(question, k=k, method=method, **parameters), Timings()
-        fps = float(sampling_rate(fps))
+        request = check_request(
+            question, k=k, options=options, start=start, end=end, literal=literal, method=method, **parameters
+        )
+        fps, timings = float(sampling_rate(fps)), Timings()
         call = self.pipeline.open(self._source(video), fps, timings)
-        return pick_frames(self.pipeline, call, os.fspath(video), fps, question, checked)
+        return pick_frames(self.pipeline, call, os.fspath(video), fps, request)
 
-    def index(self, video: StrPath, fps: float = 1.0, *, on_progress: OnProgress | None = None) -> VideoIndex:
+    def index(
+        self,
+        video: StrPath,
+        fps: float = 1.0,
+        *,
+        start: Time = None,
+        end: Time = None,
+        on_progress: OnProgress | None = None,
+    ) -> VideoIndex:
         """Index a video, computing only what is not in the cache yet.
 
         Args:
             video: The path of the video file.
             fps: Candidates per second of video.
+            start: Index only from here on, as for `select`.
+            end: Index only until here.
             on_progress: Is called with the candidates done and their total, around each batch. If it
                 raises, for example `concurrent.futures.CancelledError`, indexing stops and what was done
                 is kept.
@@ -169,31 +197,42 @@ class Selector:
             An index that answers questions without decoding.
 
         Raises:
-            ArgumentError: If `fps` is not a positive number.
+            ArgumentError: If `fps` is not a positive number, or the span is outside the video.
             VideoError, ModelError, BackendError: As `select` does.
         """
         self.pipeline.require_models()
-        fps, timings = float(sampling_rate(fps)), Timings()
+        fps, part, timings = float(sampling_rate(fps)), span_of(start, end), Timings()
         call = self.pipeline.open(self._source(video), fps, timings, on_progress)
-        return VideoIndex(self.pipeline, call, os.fspath(video), fps)
+        return VideoIndex(self.pipeline, call, os.fspath(video), fps, part)
 
-    def find(self, video: StrPath, fps: float = 1.0, *, resident_only: bool = False) -> VideoIndex | None:
+    def find(
+        self,
+        video: StrPath,
+        fps: float = 1.0,
+        *,
+        start: Time = None,
+        end: Time = None,
+        resident_only: bool = False,
+    ) -> VideoIndex | None:
         """Look for a video's index, without making it.
 
         Args:
             video: The path of the video file.
             fps: Candidates per second of video.
+            start: Look for an index only from here on, as for `select`.
+            end: Look for one only until here.
             resident_only: Look only in memory. No file is read then, so the call never waits for a disk.
 
         Returns:
-            The index, or None if any of it would have to be computed.
+            The index, or None if a model would have to run for any of it.
 
         Raises:
-            ArgumentError: If `fps` is not a positive number.
+            ArgumentError: If `fps` is not a positive number, or the span is outside the video.
             VideoError: If the file cannot be read.
         """
         pipeline, fps, timings = self.pipeline, float(sampling_rate(fps)), Timings()
         pipeline.require_models()
+        part = span_of(start, end)
         if resident_only:
             digest = recent_digest(Path(video), pipeline.cache_root)
             rows = pipeline.videos.in_memory(digest) if digest else None  # held, so that it stays in memory
@@ -203,9 +242,11 @@ class Selector:
         if not (resident_only or pipeline.videos.may_have_rows(source.digest)):
             return None
         call = pipeline.open(source, fps, timings)
-        wanted = call.video.everything(pipeline.candidates(call, fps))
-        is_found = call.video.has(wanted) if resident_only else pipeline.indexer.find(call, wanted)
-        return VideoIndex(pipeline, call, os.fspath(video), fps) if is_found else None
+        wanted = call.video.everything(pipeline.candidates(call, fps, part))
+        is_found = (
+            call.video.has(wanted) if resident_only else pipeline.indexer.find(call, wanted.from_models)
+        )
+        return VideoIndex(pipeline, call, os.fspath(video), fps, part) if is_found else None
 
     def warm_up(self) -> None:
         """Load every model now, building its engine if need be, so that no later call has to.

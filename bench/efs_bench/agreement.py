@@ -56,8 +56,8 @@ def measure_agreement(
 
     ours = torch.stack([signals.scores(question).cpu() for question in questions])
     shared = [
-        {frame.candidate for frame in index.select(question, k).frames}
-        & set(select_from_signals(features, stock_scores, k, kernels="reference"))
+        {frame.candidate for frame in index.select(question, k, method="efs").frames}
+        & set(select_from_signals(features, stock_scores, k, kernels="reference", method="efs"))
         for question, stock_scores in zip(questions, scores, strict=True)
     ]
     return Agreement(

@@ -102,7 +102,8 @@ def retimed(clip: Path, size: tuple[int, int] = SIZE, rate: int = RATE) -> Itera
         for n, frame in zip(count(1), source.pictures()):
             if n == 1:
                 convert = Converter(Geometry.of(source.stream, frame))
-            image = ImageOps.pad(Image.fromarray(convert(frame)), size, Image.Resampling.BILINEAR)
+            if yielded < n * outputs_per_picture:
+                image = ImageOps.pad(Image.fromarray(convert(frame)), size, Image.Resampling.BILINEAR)
             while yielded < n * outputs_per_picture:
                 yielded += 1
                 yield image

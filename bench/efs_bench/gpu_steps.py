@@ -86,7 +86,7 @@ def kernels(device: str, names: list[str]) -> Result:
     # Without a GPU, `cuda` is the simulator.
     slow = {"reference", "cuda"} if device == "cpu" else {"reference"}
     rivals = {
-        name: partial(select_from_signals, features, relevance, kernels=name)
+        name: partial(select_from_signals, features, relevance, kernels=name, method="efs")
         for name in names
         if name not in slow
     }

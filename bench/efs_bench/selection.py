@@ -39,7 +39,9 @@ def compare_kernels(candidates: int, width: int, k: int, rounds: int) -> dict[st
     """
     signals = made_up_signals(candidates, width)
     rivals: dict[str, Callable[[], object]] = {
-        name: partial(select_from_signals, *signals, k=k, kernels=name) for name in KERNELS if name != "cuda"
+        name: partial(select_from_signals, *signals, k=k, kernels=name, method="efs")
+        for name in KERNELS
+        if name != "cuda"
     }
     rivals["vectorised NumPy"] = partial(numpy_selection.select, *signals, Params(k=k))
     picks = {name: run() for name, run in rivals.items()}  # this first run also compiles the kernels

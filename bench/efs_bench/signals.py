@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,6 +22,7 @@ class Signals:
         frames: The candidates' frame indices.
         features: The structure model's rows.
         embeddings: The relevance model's rows.
+        thumbnails: What tells blank and fading frames from the rest.
         reader: The video's file and timeline.
         models: The models that made the rows.
     """
@@ -28,6 +30,7 @@ class Signals:
     frames: list[int]
     features: Tensor
     embeddings: Tensor
+    thumbnails: np.ndarray
     reader: FrameReader
     models: ModelPair
 
@@ -41,5 +44,6 @@ def signals_of(selector: Selector, video: Path, fps: float = 1.0) -> Signals:
     pipeline = selector.pipeline
     call = pipeline.open(VideoSource.of(video, pipeline.cache_root), fps, Timings())
     frames = pipeline.decodable(call, call.video.everything(pipeline.candidates(call, fps)))
-    features, embeddings = (torch.as_tensor(rows.take(frames)) for rows in call.video.by_role.values())
-    return Signals(frames.tolist(), features, embeddings, call.reader, pipeline.require_models())
+    features, embeddings, thumbnails = (rows.take(frames) for rows in call.video.by_role.values())
+    features, embeddings = torch.as_tensor(features), torch.as_tensor(embeddings)
+    return Signals(frames.tolist(), features, embeddings, thumbnails, call.reader, pipeline.require_models())

@@ -4,14 +4,14 @@ import re
 from string import ascii_uppercase
 
 from efs_fast.jobs.manifest import Row
+from efs_fast.question.parts import lettered
 
 _ASK_FOR_A_LETTER = "Answer with the letter of the right option, and nothing else."
 
 
 def choice_prompt(row: Row) -> str:
     """Return a prompt with the row's question, its lettered options, and a request for one letter."""
-    lines = [f"{letter}. {option}" for letter, option in zip(ascii_uppercase, row.options, strict=False)]
-    return "\n".join([row.question, *lines, _ASK_FOR_A_LETTER])
+    return "\n".join([row.question, *lettered(row.options), _ASK_FOR_A_LETTER])
 
 
 def right_letter(row: Row) -> str:

@@ -104,7 +104,9 @@ def summarise(rows: list[Row], results: Iterable[Result]) -> dict[str, Any]:
         if "error" in result:
             failed.add(result["row"])
         else:
-            marks[json.dumps(result["setting"])][result["row"]] = result["choice"] and result["correct"]
+            # A job's lines all agree on `literal`, but those of release 0.1.0 do not name it.
+            setting = {name: value for name, value in result["setting"].items() if name != "literal"}
+            marks[json.dumps(setting)][result["row"]] = result["choice"] and result["correct"]
     groups: dict[tuple[str, str], list[int]] = defaultdict(list)
     for split, name in [
         ("all", lambda _: "all"),

@@ -4,6 +4,7 @@ from typing import Any
 
 from efs_fast.answering import Answerer
 from efs_fast.answering.choices import chosen_letter
+from efs_fast.methods.parameters import PARAMETERS
 
 _KINDS = ["specific", "general"]
 _PROMPT = """Here is a question about a video: {}
@@ -17,5 +18,5 @@ def is_general(answerer: Answerer, question: str) -> bool:
 
 
 def as_uniform(setting: dict[str, Any]) -> dict[str, Any]:
-    """Return arguments of `Selector.select` for uniform sampling, with the k and fps of `setting`."""
-    return {name: setting[name] for name in ("k", "fps")} | {"method": "uniform"}
+    """Return arguments of `Selector.select` for uniform sampling, with all else as in `setting`."""
+    return {name: value for name, value in setting.items() if name not in PARAMETERS} | {"method": "uniform"}

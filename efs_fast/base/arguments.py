@@ -1,7 +1,7 @@
 """Rules for users' arguments.
 
 Each rule accepts NumPy scalars and returns a plain Python value, which JSON can hold. None of them takes
-True or False for a number.
+True or False for a number. A rule's `kind` is the type of its values, and its `parse` reads a flag's text.
 """
 
 import math
@@ -18,6 +18,7 @@ class WholeNumber:
     """An integer from `least` to `most`, which must be odd if `odd` is set."""
 
     kind: ClassVar[type] = int
+    parse: ClassVar[type] = int
     least: int
     most: float = math.inf
     odd: bool = False
@@ -32,18 +33,29 @@ class WholeNumber:
 
 @dataclass(frozen=True)
 class Number:
-    """A number from `least` to `most`, which must be finite unless `finite` is cleared."""
+    """A number from `least` to `most`, or else `word`. It must be finite unless `finite` is cleared."""
 
-    kind: ClassVar[type] = float
     least: float
     most: float = math.inf
     finite: bool = True
+    word: str | None = None
 
-    def check(self, name: str, value: Any) -> float:
-        """Return `value` as a float, or raise an `ArgumentError` that calls it `name`."""
+    @property
+    def kind(self) -> Any:
+        """The type of its values."""
+        return float | str if self.word else float
+
+    def parse(self, text: str) -> float | str:
+        """Convert the text of a flag. Raise `ValueError` if it is no number."""
+        return text if text == self.word else float(text)
+
+    def check(self, name: str, value: Any) -> Any:
+        """Return `value` as a float or the word, or raise an `ArgumentError` that calls it `name`."""
+        if isinstance(value, str) and value == self.word:
+            return self.word
         if _is_between(value, Real, self.least, self.most) and (value < math.inf or not self.finite):
             return float(value)
-        number = "a finite number" if self.finite else "a number"
+        number = f"{self.word} or a number" if self.word else "a finite number" if self.finite else "a number"
         raise _refusal(name, f"{number}, {_range(self.least, self.most)}", value)
 
 
@@ -52,6 +64,7 @@ class OneOf:
     """One of some names."""
 
     kind: ClassVar[type] = str
+    parse: ClassVar[type] = str
     choices: Collection[str]
 
     def check(self, name: str, value: Any) -> str:

@@ -13,6 +13,7 @@ from efs_fast.cli.method_flags import MethodFlags, ablation_flag
 from efs_fast.cli.options import Backend, with_flags
 from efs_fast.cli.output import print_json, print_line, reporting
 from efs_fast.cli.select import SelectOptions, Video
+from efs_fast.question.parts import lettered, without_letters
 
 
 @with_flags
@@ -39,7 +40,7 @@ def ask(
         with flags.tracing():
             with step(not flags.quiet, "Loading the answering model"):  # first, as a wrong name fails here
                 answerer = answering.load(model, backend.device)
-            setting = {"k": flags.k, "fps": flags.fps, **method.arguments()}
+            setting = {"fps": flags.fps, **flags.arguments(method)}
             if part_efs and is_general(answerer, question):
                 setting = as_uniform(setting)
             with backend.selector_for([str(setting["method"])], flags.quiet, cache=flags.cache) as selector:
@@ -47,7 +48,8 @@ def ask(
                 messages.warn(selection.warnings)
                 with step(not flags.quiet, "Answering"), span("answering"):
                     began = perf_counter()
-                    answer = answerer.answer(f"{question}\n{instruction}".strip(), selection)
+                    prompt = [question, *lettered(without_letters(flags.options or [])), instruction]
+                    answer = answerer.answer("\n".join(prompt).strip(), selection)
                 selection.timings["answering"] = round(perf_counter() - began, 6)
                 if flags.as_json:
                     print_json(selection.to_dict() | {"model": model, "answer": answer})

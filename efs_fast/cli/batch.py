@@ -1,5 +1,6 @@
 """`efs batch`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -25,7 +26,7 @@ def batch(
     """Pick frames for many videos and questions."""
     with reporting():
         rows = job.rows(manifest)
-        with job.run(rows, [{"k": k, **method.arguments()}], out, backend, Worker) as (results, earlier):
+        with job.run(rows, partial(method.settings, k), out, backend, Worker) as (results, earlier):
             notable = [result for result in results.read() if "error" in result or result["warnings"]]
             failed = sum("error" in result for result in notable)
             print_line(

@@ -16,6 +16,8 @@ from efs_fast.cli.method_flags import SweepFlags
 from efs_fast.cli.options import Backend, Json, with_flags
 from efs_fast.cli.output import print_json, print_line, print_table, printable, reporting
 from efs_fast.jobs.items import Setting
+from efs_fast.jobs.unversioned_keys import was_begun_by_first_release
+from efs_fast.methods import PAPER_METHOD
 
 
 @with_flags
@@ -43,11 +45,14 @@ def evaluate(
             raise EfsError(f"{annotations} has no multiple-choice question; {rows[0].problem}")
         # Spelled out, so that a new flag changes neither the results' keys nor their file's name.
         task = [model, {name: getattr(answering, name) for name in ("base_url", "max_tokens", "max_side")}]
-        out = out or _default_results_file(annotations, job, backend, settings, task)
+        if out is None:
+            out = _default_results_file(annotations, job, backend, sweep.settings(PAPER_METHOD), task)
+            if not was_begun_by_first_release(out):
+                out = _default_results_file(annotations, job, backend, settings, task)
         if not job.quiet:
             print(f"The answers go to {printable(out)}", file=sys.stderr)
         worker = partial(EvaluationWorker, partial(answering.load, model, backend.device))
-        with job.run(rows, settings, out, backend, worker, task) as (results, _):
+        with job.run(rows, sweep.settings, out, backend, worker, task) as (results, _):
             summary = {"model": model, "results": str(out)} | summarise(rows, results.read())
             print_json(summary) if as_json else _print_summary(summary)
             raise_failures(results.read(), out)
@@ -59,6 +64,7 @@ def _default_results_file(
     """Return a name that the same command arrives at again, so that it resumes."""
     videos = job.videos and str(job.videos)
     about = [str(annotations.absolute()), videos, job.options, job.fps, backend.model_names()]
+    about += ["literal"] * job.literal
     return Path(f"{annotations.stem}.eval-{digest_of([about, settings, task], sort_keys=False)[:8]}.jsonl")
 
 

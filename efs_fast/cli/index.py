@@ -8,9 +8,10 @@ from typer import Argument
 from efs_fast.base.clock import clock
 from efs_fast.base.errors import EfsError
 from efs_fast.base.folders import cache_root
-from efs_fast.cli.options import Backend, Fps, Json, Quiet, with_flags
+from efs_fast.cli.options import Backend, End, Fps, Json, Quiet, Start, with_flags
 from efs_fast.cli.output import print_json, print_line, reporting
 from efs_fast.cli.save import check_writable
+from efs_fast.question.span import span_of
 from efs_fast.video.container import check_video
 from efs_fast.video.plan import sampling_rate
 
@@ -21,15 +22,18 @@ def index(
     video: Annotated[str, Argument(help="A video file.")],
     as_json: Json = False,
     fps: Fps = 1.0,
+    start: Start = None,
+    end: End = None,
     quiet: Quiet = False,
 ) -> None:
     """Do the slow part now, so that questions about the video are quick."""
     with reporting() as messages:
         sampling_rate(fps)
+        span_of(start, end)
         check_video(Path(video))
         check_writable(cache_root(backend.cache_dir), "keep the index")
         with backend.selector(quiet) as selector:
-            found = selector.index(video, fps)
+            found = selector.index(video, fps, start=start, end=end)
             messages.warn(found.warnings)
             if not found.wait_until_saved():
                 raise EfsError(f"{video} was indexed, but the cache could not keep the result")

@@ -1,9 +1,10 @@
 """What `efs batch`, `efs eval` and `efs lmms` share."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,16 +14,24 @@ from typer.core import TyperCommand
 
 from efs_fast.base.errors import ArgumentError, EfsError, ModelError
 from efs_fast.base.progress import step
-from efs_fast.cli.options import Backend, Fps, Quiet, uses_models
+from efs_fast.cli.options import AsItIs, Backend, Fps, Quiet, uses_models
 from efs_fast.jobs.items import Setting, make_items
 from efs_fast.jobs.manifest import Row, read_manifest
 from efs_fast.jobs.results import Result, Results
 from efs_fast.jobs.runner import Executor, Worker, in_process, run
-from efs_fast.jobs.unversioned_keys import present_keys
-from efs_fast.methods.parameters import check_request
+from efs_fast.jobs.unversioned_keys import present_keys, was_begun_by_first_release
+from efs_fast.methods import DEFAULT_METHOD, PAPER_METHOD
+from efs_fast.question.request import check_request
+from efs_fast.question.span import WHOLE_VIDEO
 from efs_fast.selector import Selector
 from efs_fast.video.plan import sampling_rate
 
+logger = logging.getLogger(__name__)
+
+_AS_IT_BEGAN = (
+    "%s was begun by release 0.1.0, and goes on as it began: with efs as the default method, and each"
+    " question scored as it is; name another file for the present defaults"
+)
 _ADDRESS = re.compile(r"auto|local|ray://.*|.*:\d+")
 
 
@@ -43,7 +52,8 @@ class JobOptions:
     videos: Annotated[
         Path | None, Option(metavar="DIR", help="Where the videos are; by default beside the manifest.")
     ] = None
-    options: Annotated[bool, Option(help="Select for the question followed by its options.")] = True
+    options: Annotated[bool, Option(help="Let a question's answer options help to find its frames.")] = True
+    literal: AsItIs = False
     fps: Fps = 1.0
     quiet: Quiet = False
     ray: Annotated[
@@ -61,7 +71,7 @@ class JobOptions:
     def run(
         self,
         rows: list[Row],
-        settings: list[Setting],
+        settings_for: Callable[[str], list[Setting]],
         out: Path,
         backend: Backend,
         worker: Callable[..., Worker],
@@ -71,7 +81,8 @@ class JobOptions:
 
         Args:
             rows: The manifest's rows.
-            settings: Arguments of `Selector.select`, each with `k` and `method`.
+            settings_for: Takes the default method, and returns the settings. Each is arguments of
+                `Selector.select`, with `k` and `method`.
             out: The results file.
             backend: The models and back ends.
             worker: Makes a worker from a function that makes a selector.
@@ -81,6 +92,11 @@ class JobOptions:
             The finished results, and how many of them an earlier run had made.
         """
         sampling_rate(self.fps)
+        settings, literal = settings_for(DEFAULT_METHOD), self.literal
+        if was_begun_by_first_release(out):
+            logger.warning(_AS_IT_BEGAN, out)
+            settings, literal = settings_for(PAPER_METHOD), True
+            rows = [replace(row, span=WHOLE_VIDEO) for row in rows]
         for setting in settings:
             check_request("?", **{name: value for name, value in setting.items() if name != "part_efs"})
         if self.workers and self.ray is None:
@@ -89,7 +105,8 @@ class JobOptions:
         if uses_models(methods):
             backend.check_named()
             models = backend.model_identity(self.quiet)
-        items = make_items(rows, [setting | {"fps": self.fps} for setting in settings], models, task)
+        shared = {"fps": self.fps} | ({"literal": True} if literal else {})
+        items = make_items(rows, [setting | shared for setting in settings], models, task)
         make_worker = partial(worker, partial(_selector_with, backend, methods, models))
         execute: Executor = in_process
         if self.ray is not None:

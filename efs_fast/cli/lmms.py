@@ -29,8 +29,8 @@ def lmms(
     """Make a task for lmms-eval in which each question's video is its picked frames."""
     with reporting():
         rows, name, lines = job.rows(annotations), write_task(out, task), out / "results.jsonl"
-        worker, setting = partial(ClipWriter, out.absolute(), max_side), {"k": k, **method.arguments()}
-        with job.run(rows, [setting], lines, backend, worker, ["clips", max_side]) as (results, _):
+        worker, settings = partial(ClipWriter, out.absolute(), max_side), partial(method.settings, k)
+        with job.run(rows, settings, lines, backend, worker, ["clips", max_side]) as (results, _):
             raise_failures(results.read(), lines)
         print_line(f"Give lmms-eval {shlex.join(['--include_path', str(out), '--tasks', name])}")
         print_line(f"and have its model take {k} frames.")

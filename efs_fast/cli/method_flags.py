@@ -1,6 +1,7 @@
 """The flags of the methods, made from their declarations."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, make_dataclass
 from itertools import product
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,11 +10,13 @@ from typer import Option
 
 from efs_fast.base.arguments import OneOf
 from efs_fast.base.errors import ArgumentError
-from efs_fast.methods import DEFAULT_K, DEFAULT_METHOD, METHODS
+from efs_fast.methods import DEFAULT_K, DEFAULT_METHOD, METHODS, PAPER_METHOD
 from efs_fast.methods.interface import Parameter
-from efs_fast.methods.parameters import PARAMETERS
+from efs_fast.methods.parameters import PARAMETERS, method_for
 
 Values = list[str] | None
+
+_DEFAULT = f"Default: {DEFAULT_METHOD}, or {PAPER_METHOD} if you give a parameter of that."
 
 
 def ablation_flag(text: str, **more: Any) -> Any:
@@ -41,12 +44,25 @@ def _with_parameter_flags(base: type, annotate: Callable[[Parameter], Any]) -> A
 @dataclass(frozen=True)
 class _MethodFlags:
     method: Annotated[
-        str, Option(help=f"{', '.join(METHODS)}.", metavar="NAME", rich_help_panel="Method")
-    ] = DEFAULT_METHOD
+        str | None, Option(help=f"{', '.join(METHODS)}. {_DEFAULT}", metavar="NAME", rich_help_panel="Method")
+    ] = None
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self, default_method: str = DEFAULT_METHOD) -> dict[str, Any]:
         """Return the method and the parameters that were given, as arguments of `Selector.select`."""
-        return {name: value for name, value in vars(self).items() if value is not None}
+        given = {
+            name: _parsed(name, value) for name in PARAMETERS if (value := getattr(self, name)) is not None
+        }
+        return {"method": method_for(self.method, given, default_method), **given}
+
+    def settings(self, k: int, default_method: str) -> list[dict[str, Any]]:
+        """Return the one setting of a job that is no sweep."""
+        return [{"k": k, **self.arguments(default_method)}]
+
+
+def _parsed(name: str, value: Any) -> Any:
+    with suppress(ValueError):  # the parameter's own check says what it takes
+        return PARAMETERS[name].rule.parse(value)
+    return value
 
 
 @dataclass(frozen=True)
@@ -57,7 +73,7 @@ class _SweepFlags:
     method: Annotated[
         Values,
         Option(
-            help=f"To run beside uniform: {', '.join(METHODS)}. Default: {DEFAULT_METHOD}.",
+            help=f"To run beside uniform: {', '.join(METHODS)}. {_DEFAULT}",
             metavar="A,B,...",
             rich_help_panel="Method",
         ),
@@ -67,15 +83,17 @@ class _SweepFlags:
         ablation_flag("Also run efs with uniform frames for the questions that the model calls general."),
     ] = False
 
-    def settings(self) -> list[dict[str, Any]]:
+    def settings(self, default_method: str = DEFAULT_METHOD) -> list[dict[str, Any]]:
         """Return every combination of k, a method and values of that method's own parameters.
 
         Raises:
             ArgumentError: If a value cannot be read, or no method that runs takes a given flag.
         """
-        methods = list(dict.fromkeys(["uniform", *(self._values("method", str) or [DEFAULT_METHOD])]))
+        given = [name for name in PARAMETERS if getattr(self, name)]
+        default = PAPER_METHOD if self.part_efs else method_for(None, given, default_method)
+        methods = list(dict.fromkeys(["uniform", *(self._values("method", str) or [default])]))
         taken = {name for m in methods for name in METHODS[OneOf(METHODS).check("method", m)].parameters()}
-        if unused := [name for name in PARAMETERS if getattr(self, name) and name not in taken]:
+        if unused := [name for name in given if name not in taken]:
             raise ArgumentError(f"none of the methods {', '.join(methods)} takes --{unused[0]}")
         if self.part_efs and "efs" not in methods:
             raise ArgumentError("--part-efs needs efs among the methods")
@@ -88,7 +106,7 @@ class _SweepFlags:
     def _combinations(self, method: str) -> list[dict[str, Any]]:
         """Leave out the values that are the default, so that the results name only what differs."""
         own = METHODS[method].parameters()
-        choices = [self._values(name, p.rule.kind, p.none_means) or [p.default] for name, p in own.items()]
+        choices = [self._values(name, p.rule.parse, p.none_means) or [p.default] for name, p in own.items()]
         combinations = [
             {name: value for name, value in zip(own, values, strict=True) if value != own[name].default}
             for values in product(*choices)
@@ -97,12 +115,17 @@ class _SweepFlags:
             combinations += [values | {"part_efs": True} for values in combinations]
         return combinations
 
-    def _values(self, name: str, kind: type, none_means: str | None = None) -> list[Any]:
+    def _values(self, name: str, parse: Callable[[str], Any], none_means: str | None = None) -> list[Any]:
         words = [word.strip() for text in getattr(self, name) or [] for word in text.split(",")]
         try:
-            return list(dict.fromkeys(None if word == none_means else kind(word) for word in words))
+            return list(dict.fromkeys(None if word == none_means else parse(word) for word in words))
         except ValueError as error:
             raise ArgumentError(f"{name} takes values separated by commas: {error}") from error
+
+
+def _one_value(parameter: Parameter) -> Any:
+    kind = parameter.rule.kind if isinstance(parameter.rule.kind, type) else str  # Typer has no unions
+    return Annotated[kind | None, _flag(parameter)]
 
 
 if TYPE_CHECKING:
@@ -110,6 +133,6 @@ if TYPE_CHECKING:
     SweepFlags = _SweepFlags
 else:
     # `--method`, and a flag for each parameter.
-    MethodFlags = _with_parameter_flags(_MethodFlags, lambda p: Annotated[p.rule.kind | None, _flag(p)])
+    MethodFlags = _with_parameter_flags(_MethodFlags, _one_value)
     # The same for `efs eval`, where each flag takes several values.
     SweepFlags = _with_parameter_flags(_SweepFlags, lambda p: Annotated[Values, _flag(p, metavar="A,B,...")])

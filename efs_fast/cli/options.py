@@ -24,6 +24,12 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 K = Annotated[int, Option("-k", "--k", help="How many frames to pick.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 Fps = Annotated[float, Option(help="Candidate frames per second of video.")]
+Start = Annotated[str | None, Option(metavar="TIME", help="Use the video only from here on: 90 or 1:30.")]
+End = Annotated[str | None, Option(metavar="TIME", help="Use the video only until here.")]
+AsItIs = Annotated[
+    bool,
+    Option("--literal", help="Score the text as it is, and do not look for the question or times in it."),
+]
 CacheDir = Annotated[
     Path | None,
     Option(metavar="DIR", help="For indexes and engines. Overrides EFS_CACHE_DIR.", rich_help_panel=_CACHE),

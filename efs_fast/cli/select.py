@@ -3,18 +3,19 @@
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from efs_fast.base import trace
 from efs_fast.base.clock import clock
 from efs_fast.cli.method_flags import MethodFlags
-from efs_fast.cli.options import Backend, Fps, Json, K, Quiet, with_flags
+from efs_fast.cli.options import AsItIs, Backend, End, Fps, Json, K, Quiet, Start, with_flags
 from efs_fast.cli.output import print_json, print_line, print_table, reporting
 from efs_fast.cli.save import check_folder, save_frames
 from efs_fast.methods import DEFAULT_K
-from efs_fast.methods.parameters import check_request
+from efs_fast.question.query import Query
+from efs_fast.question.request import check_request
 from efs_fast.results.config import NO_MODELS
 from efs_fast.results.report import check_report
 from efs_fast.results.selection import Selection
@@ -29,6 +30,13 @@ class SelectOptions:
     """The flags that `efs select` and `efs ask` share."""
 
     k: K = DEFAULT_K
+    options: Annotated[
+        list[str] | None,
+        Option("--options", "--option", metavar="TEXT", help="An answer option. Give it once for each."),
+    ] = None
+    start: Start = None
+    end: End = None
+    literal: AsItIs = False
     as_json: Json = False
     out: Annotated[Path | None, Option(metavar="DIR", help="Also save the frames there, as PNG.")] = None
     report: Annotated[
@@ -41,9 +49,14 @@ class SelectOptions:
     quiet: Quiet = False
     cache: Annotated[bool, Option(help="Read and write the index on disk.", rich_help_panel="Cache")] = True
 
+    def arguments(self, method: MethodFlags) -> dict[str, Any]:
+        """Return the arguments of `Selector.select` that follow the question, except `fps`."""
+        names = ("k", "options", "start", "end", "literal")
+        return {name: getattr(self, name) for name in names} | method.arguments()
+
     def check(self, video: str, question: str, method: MethodFlags) -> None:
         """Refuse whatever can be refused quickly, before any model is loaded."""
-        check_request(question, k=self.k, **method.arguments())
+        check_request(question, **self.arguments(method))
         sampling_rate(self.fps)
         check_video(Path(video))
         if self.out is not None:
@@ -74,11 +87,12 @@ def select(
     """Pick the k frames of a video that a question needs."""
     with reporting() as messages:
         flags.check(video, question, method)
+        arguments = flags.arguments(method)
         with (
             flags.tracing(),
-            backend.selector_for([method.method], flags.quiet, cache=flags.cache) as selector,
+            backend.selector_for([arguments["method"]], flags.quiet, cache=flags.cache) as selector,
         ):
-            selection = selector.select(video, question, flags.k, fps=flags.fps, **method.arguments())
+            selection = selector.select(video, question, fps=flags.fps, **arguments)
             messages.warn(selection.warnings)
             flags.save(selection)
             if flags.as_json:
@@ -101,6 +115,8 @@ def _print_selection(selection: Selection) -> None:
     config, timings = selection.config, selection.timings
     count = f"{len(selection.frames)} of {selection.candidates} candidates in {timings['total']:.2f} s"
     print_line("")
+    if (query := selection.query) != Query(selection.question, [], [], query.aim):
+        print_line(f"looked for {query}")
     if config == NO_MODELS:
         print_line(f"{count}, with no model")
         return

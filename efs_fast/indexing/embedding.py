@@ -18,7 +18,7 @@ from efs_fast.indexing import health, placement
 from efs_fast.indexing.placement import Array, Block
 from efs_fast.indexing.right_of_way import RightOfWay
 from efs_fast.indexing.rows import Rows
-from efs_fast.indexing.video_rows import VideoRows
+from efs_fast.indexing.video_rows import THUMBNAIL_VARIANT, THUMBNAILS, VideoRows
 from efs_fast.store.column import Provenance
 from efs_fast.video.decoders import Decoders
 from efs_fast.video.job import Damage, Job
@@ -88,6 +88,7 @@ class Embedding:
         self._source, self._video, self._missing = source, video, missing
         self._models, self._decoders, self._right_of_way = models, decoders, right_of_way
         self._timings = timings
+        self._resized_for = list(dict.fromkeys(map(_model_that_sees, missing)))
         self.frames: Ints = reduce(np.union1d, missing.values())
         self.done, self.warnings = 0, list[str]()
         self._used_decoders: list[str] = []
@@ -113,7 +114,7 @@ class Embedding:
 
     def _embed_the_rest(self, after_batch: Callable[[], None], is_untouched: Callable[[], bool]) -> None:
         plan = Plan(self._source.path, self._video.timeline, self.frames[self.done :].tolist())
-        resize, device = self._models.resizer(self._missing), str(self._models.device)
+        resize, device = self._models.resizer(self._resized_for), str(self._models.device)
         job = Job(plan, resize, self._timings.video_reading, self.warnings, device)
         batches = self._models.batches(self._decoders.decode(job, self._used_decoders))
         with Prefetch(batches, 2, name="batcher") as queue:
@@ -138,13 +139,14 @@ class Embedding:
         picture_of_frame = np.repeat(np.arange(len(batch.frames)), [len(same) for same in batch.frames])
         stopwatches = {"structure": self._timings.vision_signal, "relevance": self._timings.semantic_signal}
         embedded = {}
-        for (role, missing), pictures in zip(self._missing.items(), batch.pictures, strict=True):
+        for role, missing in self._missing.items():
+            pictures = batch.pictures[self._resized_for.index(_model_that_sees(role))]
             is_missing = missing.searchsorted(frames, "right") > missing.searchsorted(frames)
             if not is_missing.any():
                 continue
             needed, row_of_frame = np.unique(picture_of_frame[is_missing], return_inverse=True)
             self._right_of_way.give_way()
-            with stopwatches[role]:
+            with stopwatches[_model_that_sees(role)]:
                 rows = self._models.embed(
                     role, pictures if len(needed) == len(pictures) else pictures[needed]
                 )
@@ -162,7 +164,15 @@ class Embedding:
         self.done += len(covered)
 
     def _provenance(self, role: str) -> Provenance:
-        loaded, decoders = self._models.by_role[role].vision.load(), tuple(self._used_decoders)
+        decoders = tuple(self._used_decoders)
+        if role == THUMBNAILS:
+            return Provenance(THUMBNAIL_VARIANT, decoders)
+        loaded = self._models.by_role[role].vision.load()
         software = [self._decoders.identities[name] for name in decoders]
         software.append(self._models.runtime.identities[loaded.engine])
         return Provenance(self._models.runtime.precision, decoders, (loaded.engine,), tuple(software))
+
+
+def _model_that_sees(role: str) -> str:
+    """Return the role of the model whose resized pictures give the rows of `role`."""
+    return "relevance" if role == THUMBNAILS else role

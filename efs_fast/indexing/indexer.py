@@ -8,6 +8,8 @@ from threading import Lock
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from efs_fast.base.errors import VideoError, reraise
 from efs_fast.base.limits import check_limit
 from efs_fast.base.progress import OnProgress, step
@@ -18,7 +20,7 @@ from efs_fast.indexing.health import add_health
 from efs_fast.indexing.migration import Migration
 from efs_fast.indexing.right_of_way import RightOfWay
 from efs_fast.indexing.saver import Saver
-from efs_fast.indexing.video_rows import VideoRows, Wanted
+from efs_fast.indexing.video_rows import THUMBNAILS, VideoRows, Wanted
 from efs_fast.indexing.videos import Videos
 from efs_fast.store.format2 import format2_indexes
 from efs_fast.store.timeline_file import TimelineFile
@@ -41,7 +43,7 @@ class Call:
         note: Describes the video and the settings for `efs cache list`.
         timings: Gains the time of each stage.
         on_progress: Is called with the frames done and their total, around each batch.
-        cached: Is cleared when the call has to compute something.
+        cached: Is cleared when the call has to run a model on frames, or check that they decode.
         warnings: Gains why one decoder handed over to the next.
     """
 
@@ -81,7 +83,7 @@ class Indexer:
         if not call.video.has(wanted):
             with self._reading(call):
                 if not call.video.can_load(wanted):
-                    self._migrate(call, wanted)
+                    self._migrate(call, wanted.from_models)
                 # Not a part: the rest is probably being computed, and would then be in memory twice.
                 if call.video.can_load(wanted):
                     call.video.load(wanted)
@@ -147,10 +149,15 @@ class Indexer:
     def _embed(self, call: Call, wanted: Wanted) -> None:
         assert self._models is not None
         source, total = call.reader.source, len(wanted.frames)
-        call.cached, missing = False, call.video.missing_rows(wanted)
+        missing = call.video.missing_rows(wanted)
         with call.timings.start_up:
-            for role in missing:
+            for role in call.video.missing_rows(wanted.from_models):
+                call.cached = False
                 self._models.load_vision(role)
+        if "relevance" in missing:  # thumbnails cost nothing now, and a whole decoding later
+            lacking = call.video.by_role[THUMBNAILS].missing_everywhere(missing["relevance"])
+            if len(lacking := np.union1d(missing.get(THUMBNAILS, lacking), lacking)):
+                missing[THUMBNAILS] = lacking
         embedding = Embedding(
             source, call.video, missing, self._models, self._decoders, self.right_of_way, call.timings
         )

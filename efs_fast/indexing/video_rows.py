@@ -22,6 +22,10 @@ from efs_fast.video.timeline import Timeline
 # Raise this when a change to decoding or resizing changes the pixels that the models get. All stored rows
 # are then computed again.
 SIGNAL_VERSION = 3
+# The rows that are not a model's. They are made from the relevance model's pictures, in any precision.
+THUMBNAILS, THUMBNAIL_VARIANT = "thumbnails", "bytes"
+
+_PART_SCORES_KEPT = 32
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,11 @@ class Wanted:
     frames: Ints
     by_role: Mapping[str, Ints] = field(default_factory=dict)
 
+    @property
+    def from_models(self) -> "Wanted":
+        """The same without thumbnails, which a format 2 index lacks and decoding alone can supply."""
+        return Wanted(self.frames, {role: self.by_role[role] for role in self.by_role if role != THUMBNAILS})
+
 
 class VideoRows:
     """One video's timeline, and the rows of it that are in memory.
@@ -64,9 +73,10 @@ class VideoRows:
 
     Attributes:
         health: What decoding found out about each frame.
-        by_role: Each model's rows.
+        by_role: Each model's rows, and the `THUMBNAILS`.
         loading: Held while rows are read from disk, so that two callers do not each read a copy.
         tried_migrations: The format 2 indexes that have been looked at.
+        part_scores: Recent scores of the texts that recur in questions, such as instructions.
     """
 
     def __init__(
@@ -88,6 +98,7 @@ class VideoRows:
         self.health = rows("health", RowKind("", tuple(health_variants()), "cpu"))
         self.by_role = {role: rows(role, kind) for role, kind in kinds.items()}
         self.loading, self.tried_migrations = Lock(), set[Path]()
+        self.part_scores: Lru[np.ndarray] = Lru(_PART_SCORES_KEPT)
         self._candidates: Lru[Ints] = Lru(4)
 
     @property
@@ -103,7 +114,7 @@ class VideoRows:
         return frames
 
     def everything(self, frames: Ints) -> Wanted:
-        """Return a request for every model's row of each of `frames`."""
+        """Return a request for every kind of row for each of `frames`."""
         return Wanted(frames, dict.fromkeys(self.by_role, frames))
 
     def without_lost(self, frames: Ints) -> Ints:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 from efs_fast.jobs.manifest import Row
@@ -11,6 +11,8 @@ from efs_fast.methods.parameters import BaseParameters, resolve_parameters
 
 Setting = dict[str, Any]
 """Keyword arguments of `Selector.select`, always with `fps`. In `efs eval` it may also hold `part_efs`."""
+
+_NOT_PARAMETERS = ("fps", "literal", "part_efs")
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,9 @@ class Keys:
 
 def parameters_of(setting: Setting) -> BaseParameters:
     """Return a setting's method and parameters, with defaults filled in."""
-    return resolve_parameters(**{name: v for name, v in setting.items() if name not in ("fps", "part_efs")})
+    return resolve_parameters(
+        **{name: value for name, value in setting.items() if name not in _NOT_PARAMETERS}
+    )
 
 
 def make_items(rows: list[Row], settings: list[Setting], models: object, task: object) -> list[Item]:
@@ -62,9 +66,11 @@ def make_items(rows: list[Row], settings: list[Setting], models: object, task: o
     contexts = []
     for setting in settings:
         parameters = parameters_of(setting)
-        identity = parameters.identity() | {"fps": setting["fps"], "part_efs": setting.get("part_efs", False)}
+        identity = parameters.identity() | {name: setting.get(name, False) for name in _NOT_PARAMETERS}
         contexts.append((setting, identity, models if parameters.make_method().uses_models else None))
     keys = Keys()
     return [
-        Item(keys.next(row, *context, task), row, setting) for row in rows for setting, *context in contexts
+        Item(keys.next(row, astuple(row.span), *context, task), row, setting)
+        for row in rows
+        for setting, *context in contexts
     ]

@@ -1,6 +1,7 @@
 """Videos and questions, from a user's manifest or from Video-MME's, LongVideoBench's or MLVU's file."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterable
@@ -12,6 +13,8 @@ from typing import Any
 
 from efs_fast.base.errors import ArgumentError, EfsError
 from efs_fast.jobs.tables import Record, read_records
+from efs_fast.question.parts import without_letters
+from efs_fast.question.span import WHOLE_VIDEO, Span, span_of
 
 # The names that each column may have, in order of preference.
 _VIDEO_COLUMNS = ("video", "video_path", "video_name", "video_file", "videoid")
@@ -30,7 +33,7 @@ class Row:
         video: The video as the manifest names it.
         path: Where the video was found, or else the first place that was tried.
         question: The question without its options.
-        query: The text that frames are selected for.
+        query: The question as one text, with its options unless the job leaves them out.
         options: The answer options, without their letters.
         answer: The right option's position, from 0, where that is certain. Otherwise the answer as written,
             or None if there is none.
@@ -38,6 +41,7 @@ class Row:
         duration: The video's class of length, if the manifest has such classes.
         problem: Why the row cannot be used, or None if it can.
         source: An absolute name for the video. Unlike `path`, it does not depend on which files exist.
+        span: The part of the video that its `start` and `end` allow.
     """
 
     number: int
@@ -52,6 +56,15 @@ class Row:
     duration: str | None = None
     problem: str | None = None
     source: str = ""
+    span: Span = WHOLE_VIDEO
+
+    def arguments(self, literal: bool) -> dict[str, Any]:
+        """Return the row's arguments of `Selector.select`, for a job that does or does not set `literal`."""
+        start, end = self.span.start_seconds, self.span.end_seconds
+        span = {"start": start, "end": end if end < math.inf else None}
+        if literal or self.query == self.question:
+            return {"question": self.query, **span}
+        return {"question": self.question, "options": self.options, **span}
 
 
 def read_manifest(path: Path, videos: Path | None, with_options: bool) -> list[Row]:
@@ -108,10 +121,11 @@ def _row(record: Record, folder: Path, manifest_stem: str, with_options: bool) -
         written_options: list[str] = []
         with nullcontext() if with_options else suppress(ValueError):
             written_options = _options(values)
+        span = span_of(values.get("start"), values.get("end"))
     except ValueError as error:
         return Row(*common_fields, full_question, problem=f"row {record.number} cannot be used: {error}")
 
-    options = _without_letters(written_options)
+    options = without_letters(written_options)
     # MLVU's questions end in their options, on lines that begin with (A), (B) and so on.
     question = re.split(r"\n\s*\(A\)", full_question)[0].strip() if options else full_question
     options_in_question = question != full_question
@@ -130,7 +144,8 @@ def _row(record: Record, folder: Path, manifest_stem: str, with_options: bool) -
     duration = _text(values, "duration_group", "duration")
     if "duration_group" not in values and duration and not duration[0].isalpha():
         duration = None  # a length, not a class
-    return Row(*common_fields, question, query, options, answer, _text(values, *_TASK_COLUMNS), duration)
+    task = _text(values, *_TASK_COLUMNS)
+    return Row(*common_fields, question, query, options, answer, task, duration, span=span)
 
 
 def _locate(values: dict[str, Any], video: str, folder: Path, manifest_stem: str) -> Path:
@@ -178,10 +193,3 @@ def _option_columns(values: dict[str, Any]) -> list[str]:
     if None in cells and any(cells[:2]):
         raise ValueError(f"its option {ascii_uppercase[cells.index(None)]} is empty")
     return [] if None in cells else list(map(str, cells))
-
-
-def _without_letters(options: list[str]) -> list[str]:
-    """Strip prefixes such as "A." or "(B)", but only if every option starts with its own letter."""
-    pairs = zip(ascii_uppercase, options, strict=False)
-    matches = [re.fullmatch(rf"\(?{letter}[.):]\s*(.*)", option, re.S) for letter, option in pairs]
-    return [match[1] for match in matches if match] if all(matches) else options

@@ -26,10 +26,11 @@ class Worker:
 
     def select(self, row: Row, setting: Setting) -> Selection:
         """Select for a row. If this method has just failed on the row's video, fail again at once."""
-        attempt = row.path, setting["method"]
+        attempt = row.path, row.span, setting["method"]
         if attempt not in self._failed_videos:
             try:
-                return self.selector.select(row.path, row.query, **setting)
+                arguments = row.arguments(setting.get("literal", False))
+                return self.selector.select(row.path, **arguments, **setting)
             except VideoError as error:
                 self._failed_videos[attempt] = error
         raise self._failed_videos[attempt].with_traceback(None)

@@ -3,6 +3,10 @@
 Its lines have no `efs_format`. Their keys name the models as they were typed, and say nothing of weights.
 """
 
+import json
+from contextlib import suppress
+from pathlib import Path
+
 from efs_fast.jobs.items import Item, Keys, parameters_of
 
 # All the parameters of that release, with their defaults there. Each of its methods is version 1.
@@ -16,6 +20,19 @@ _DEFAULTS = {
     "threshold": None,
     "seed": 0,
 }
+
+
+def was_begun_by_first_release(results: Path) -> bool:
+    """Return whether a results file holds a selection made by release 0.1.0, which has no `query`.
+
+    That release took `efs` by default, scored the text as it is, and ignored `start` and `end`. Such a job
+    must go on in the same way, or its results would mix two methods.
+    """
+    if results.is_file():
+        with suppress(OSError, ValueError, TypeError), results.open("rb") as file:  # `Results` explains these
+            lines = map(json.loads, filter(bytes.strip, file))
+            return any("frames" in line and "query" not in line for line in lines)
+    return False
 
 
 def present_keys(items: list[Item], model_names: object, task: object) -> dict[str, str]:

@@ -14,7 +14,7 @@ DETECTORS = ("adaptive", "content", "hash", "histogram", "threshold")
 PARTITIONS = (*ablations.PARTITIONS, *DETECTORS)
 ANCHORS = tuple(ablations.ANCHORS)
 
-_STEP = {"ablation": True, "swaps_step": True}
+_STEP = {"ablation": True, "exclusive": True}
 
 
 @dataclass(frozen=True)

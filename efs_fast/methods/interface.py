@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from efs_fast.base.arguments import Rule
 from efs_kernels import Kernels, Picks
 from efs_kernels.contract import Ints
+from efs_kernels.plus import Aim
 
 _NONE = np.empty(0, np.int64)
 
@@ -25,8 +26,7 @@ class Parameter:
         help: One sentence for `--help` and the server's schema.
         none_means: If it also takes None, a word for what that does. Sweeps use the word.
         ablation: Whether it is only for experiments. The server does not take such a parameter.
-        swaps_step: Whether it replaces a step of its method. Other methods refuse such a parameter, while
-            they ignore the rest.
+        exclusive: Whether other methods refuse it. They ignore the parameters that are not exclusive.
     """
 
     default: Any
@@ -34,7 +34,7 @@ class Parameter:
     help: str
     none_means: str | None = None
     ablation: bool = False
-    swaps_step: bool = False
+    exclusive: bool = False
 
     def check(self, name: str, value: Any) -> Any:
         """Return `value` as a plain Python value, or raise an `ArgumentError` that calls it `name`."""
@@ -54,11 +54,13 @@ class Candidates:
         count: How many there are.
         kernels: The implementation of EFS that the user chose.
         scene_starts: Takes the name of a scene detector, and returns each scene's first position.
+        fps: How many there are in a second of video.
     """
 
     count: int
     kernels: Kernels
     scene_starts: Callable[[str], list[int]]
+    fps: float = 1.0
 
     @property
     def all(self) -> Ints:
@@ -76,37 +78,54 @@ class Need:
         features: The candidates whose structure features it wants.
         scores: The candidates whose relevance to the question it wants.
         decodable: Candidates that it only wants to be sure of, because it is going to pick them.
+        thumbnails: The candidates whose thumbnails it wants.
+        specificity: Whether it wants to know how well the question singles out any of `scores`.
     """
 
     features: Ints = field(default_factory=_NONE.copy)
     scores: Ints = field(default_factory=_NONE.copy)
     decodable: Ints = field(default_factory=_NONE.copy)
+    thumbnails: Ints = field(default_factory=_NONE.copy)
+    specificity: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
     """The answer to a `Need`, as arrays or tensors in its order. What was not asked for may be None.
 
+    The last three attributes are None when there is no video and no question, only signals.
+
     Attributes:
         features: One row for each of `Need.features`.
         scores: One score to rank on for each of `Need.scores`.
         display_scores: The same as probabilities or cosines. Probabilities near 1 round into ties.
         are_cosines: Whether the scores are known to be cosines. No range of values would tell.
+        thumbnails: One for each of `Need.thumbnails`; see `efs_kernels.plus.blanks`.
+        specificity: How well the question singles frames out; see `efs_fast.question.specificity`.
+        aim: What the question wants beyond its scene, if anything.
     """
 
     features: Any = None
     scores: Any = None
     display_scores: Any = None
     are_cosines: bool = False
+    thumbnails: Any = None
+    specificity: float | None = None
+    aim: Aim | None = None
 
     def answer(self, need: Need) -> "Evidence":
         """Return the part that `need` asks for. This evidence must be about every candidate."""
-        scores, display_scores = _rows(self.scores, need.scores), _rows(self.display_scores, need.scores)
-        return Evidence(_rows(self.features, need.features), scores, display_scores, self.are_cosines)
+        return replace(
+            self,
+            features=_rows(self.features, need.features),
+            scores=_rows(self.scores, need.scores),
+            display_scores=_rows(self.display_scores, need.scores),
+            thumbnails=_rows(self.thumbnails, need.thumbnails),
+        )
 
 
 def _rows(values: Any, positions: Ints) -> Any:
-    return values if len(positions) == len(values) else values[positions]
+    return values if values is None or len(positions) == len(values) else values[positions]
 
 
 Rounds = Generator[Need, Evidence, Picks]

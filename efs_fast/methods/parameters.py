@@ -1,13 +1,13 @@
 """From the arguments that a user gives with a question to a checked method."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, make_dataclass
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 from efs_fast.base.arguments import OneOf, WholeNumber
 from efs_fast.base.errors import ArgumentError
-from efs_fast.base.limits import check_limit
-from efs_fast.methods import DEFAULT_K, DEFAULT_METHOD, METHODS
+from efs_fast.methods import DEFAULT_K, DEFAULT_METHOD, METHODS, PAPER_METHOD
 from efs_fast.methods.interface import Method, Parameter
 
 
@@ -52,19 +52,19 @@ Parameters = make_dataclass("Parameters", list(PARAMETERS), bases=(BaseParameter
 Parameters.__module__ = __name__  # where pickle looks for it
 
 
-def resolve_parameters(k: int = DEFAULT_K, method: str = DEFAULT_METHOD, **given: Any) -> BaseParameters:
+def resolve_parameters(k: int = DEFAULT_K, method: str | None = None, **given: Any) -> BaseParameters:
     """Check the arguments of a selection, and fill in the method's defaults.
 
     Args:
         k: How many frames to pick.
-        method: A key of `METHODS`.
+        method: A key of `METHODS`, or None to leave it to `method_for`.
         **given: Values for some of `PARAMETERS`.
 
     Raises:
-        ArgumentError: If a name is unknown, a value is out of range, or a step of another method is swapped.
+        ArgumentError: If a name is unknown, a value is out of range, or it belongs to another method alone.
         BackendError: If a value needs a library that is not installed.
     """
-    k, method = WholeNumber(1).check("k", k), OneOf(METHODS).check("method", method)
+    k, method = WholeNumber(1).check("k", k), method_for(method, given)
     own = METHODS[method].parameters()
     declared = PARAMETERS | own
     values = {name: parameter.default for name, parameter in declared.items()}
@@ -72,32 +72,18 @@ def resolve_parameters(k: int = DEFAULT_K, method: str = DEFAULT_METHOD, **given
         if name not in declared:
             raise _unknown(name)
         values[name] = declared[name].check(name, value)
-        if name not in own and declared[name].swaps_step and values[name] != declared[name].default:
+        if name not in own and declared[name].exclusive and values[name] != declared[name].default:
             raise ArgumentError(f"{name} is not a step of the method {method}")
     parameters: BaseParameters = Parameters(k, method, **values)
     parameters.make_method()  # the method may have checks of its own
     return parameters
 
 
-def check_request(question: str, **arguments: Any) -> BaseParameters:
-    """Check a question and the `arguments` of `resolve_parameters`, also against the limits.
-
-    Raises:
-        ArgumentError: If the question is empty, too long or not text, or an argument is wrong.
-    """
-    if not isinstance(question, str):
-        raise ArgumentError(f"the question must be text; got {type(question).__name__}")
-    if not question.strip():
-        raise ArgumentError("the question is empty")
-    length = len(question)
-    check_limit("EFS_MAX_QUESTION_CHARS", length, f"the question has {length:,} characters", ArgumentError)
-    try:
-        question.encode()
-    except UnicodeEncodeError:
-        raise ArgumentError("the question is not valid Unicode text") from None
-    parameters = resolve_parameters(**arguments)
-    check_limit("EFS_MAX_K", parameters.k, f"k is {parameters.k:,}", ArgumentError)
-    return parameters
+def method_for(method: str | None, given: Iterable[str], default: str = DEFAULT_METHOD) -> str:
+    """Return `method`. For None, return the default, or the paper's if a parameter of that one is `given`."""
+    if method is not None:
+        return OneOf(METHODS).check("method", method)
+    return default if METHODS[PAPER_METHOD].parameters().keys().isdisjoint(given) else PAPER_METHOD
 
 
 def _unknown(name: str) -> ArgumentError:

@@ -4,7 +4,7 @@ from typing import Any
 
 from efs_fast.base.arguments import check_choice
 from efs_fast.base.errors import ArgumentError, BackendError, reraise
-from efs_fast.methods import DEFAULT_K, DEFAULT_METHOD
+from efs_fast.methods import DEFAULT_K
 from efs_fast.methods.interface import Candidates, Evidence, run_rounds
 from efs_fast.methods.parameters import resolve_parameters
 from efs_kernels import KERNELS, KernelError, Picks, choose_kernels, load_kernels
@@ -17,17 +17,18 @@ def select_from_signals(
     k: int = DEFAULT_K,
     *,
     kernels: str = "auto",
-    method: str = DEFAULT_METHOD,
+    method: str | None = None,
     **parameters: Any,
 ) -> list[int]:
     """Pick k of N frames from your own features and scores, with no video and no model.
 
     Args:
         features: N x D structure features, as an array or a tensor. Their scale does not matter.
-        relevance: N scores, as an array or a tensor. EFS uses only their order. Give the other methods
-            probabilities or cosines.
+            `efs-plus` takes the rows to be about a second apart.
+        relevance: N scores, as an array or a tensor. `efs` uses only their order, and `efs-plus` their
+            shape but not their offset or scale. Give the other methods probabilities or cosines.
         k: How many frames to pick.
-        kernels: The implementation of EFS. `auto` takes one that works where the features are.
+        kernels: The implementation of `efs`. `auto` takes one that works where the features are.
         method: The way to pick, as for `Selector.select`.
         **parameters: The method's parameters, as for `Selector.select`. The partitions that use a scene
             detector need the video, and are refused.

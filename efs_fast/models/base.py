@@ -50,9 +50,11 @@ class RelevanceModel(VisionModel):
     Attributes:
         head: The part that runs for each question.
         rows_per_batch: How many rows `score` is best given at a time.
+        scores_are_cosines: Whether they are cosines, and not logits.
     """
 
     rows_per_batch: int
+    scores_are_cosines = False
 
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         super().__init__(checkpoint, runtime)
@@ -84,6 +86,7 @@ class TwoTowerModel(RelevanceModel):
     """A model whose relevance is the cosine of the frame's and the question's embeddings."""
 
     rows_per_batch = 16_384
+    scores_are_cosines = True
 
     @abstractmethod
     def _text(self) -> nn.Module:

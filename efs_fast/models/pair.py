@@ -18,6 +18,7 @@ from efs_fast.base.folders import engine_cache
 from efs_fast.models.base import RelevanceModel, VisionModel
 from efs_fast.models.batching import Batch, batches, resized
 from efs_fast.models.families import model_for
+from efs_fast.models.thumbnails import thumbnails
 from efs_fast.video.job import Decoded, Pictures
 
 
@@ -142,9 +143,13 @@ class ModelPair:
     def embed(self, role: str, pictures: Tensor) -> Tensor:
         """Return one row for each resized picture, from the model in `role`. Call it inside `working`.
 
+        The role `thumbnails` takes the relevance model's pictures, and runs no model.
+
         Raises:
             ModelError: If a row holds NaN or infinity.
         """
+        if role == "thumbnails":
+            return thumbnails(pictures.to(self.device))
         model = self.by_role[role]
         rows = model.vision(pictures)
         if not rows.isfinite().all():  # also waits for the device

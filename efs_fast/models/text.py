@@ -21,6 +21,15 @@ class Tokenizer:
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True
 
+    def shortened(self, text: str, limit: int) -> str:
+        """Return `text`, or only its start and its end if it has more than `limit` tokens."""
+        if len(text.encode()) <= limit:  # no token is shorter than a byte
+            return text
+        offsets = self._backend.encode(text, add_special_tokens=False).offsets
+        if len(offsets) <= limit:
+            return text
+        return f"{text[: offsets[limit // 2][0]].rstrip()} {text[offsets[1 - limit // 2][0] :].lstrip()}"
+
     def pieces(self, text: str, limit: int) -> list[list[int]]:
         """Return the ids of all of `text`, without special tokens, in the fewest even pieces that fit.
 

@@ -1,5 +1,6 @@
 """The answer to one question."""
 
+import io
 import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -8,10 +9,14 @@ from typing import Any
 
 from PIL import Image
 
+from efs_fast.base.errors import VideoError
 from efs_fast.methods.parameters import BaseParameters
+from efs_fast.question.parts import lettered
+from efs_fast.question.query import Query
 from efs_fast.results import handoff
 from efs_fast.results.config import Config
 from efs_fast.results.considered import Considered
+from efs_fast.results.contact_sheet import TILE_SIDE, contact_sheet
 from efs_fast.results.images import shrunk_images
 from efs_fast.results.report import write_report
 from efs_kernels import Role
@@ -24,11 +29,13 @@ class SelectedFrame:
     Attributes:
         seconds: When it appears, counted from the video's first displayed frame.
         frame_index: Its place among the video's displayed frames, from 0.
-        candidate: Its place among the sampled frames, from 0.
+        candidate: Its place among the selection's candidates, from 0.
         event: The place of its event in `Selection.events`.
-        role: The step that picked it: `anchor`, `refined` or `fill`. Other methods than EFS give `picked`
-            or `fill`.
-        relevance: BLIP-2's match probability, or SigLIP2's cosine. None if the method scored nothing.
+        role: Why it was picked. `efs-plus` gives `evidence`, `context`, `anchor` or `fill`, and `efs` gives
+            `anchor`, `refined` or `fill`. The other methods give `picked` or `fill`.
+        relevance: BLIP-2's match probability or SigLIP2's cosine, raised where an option matches. None if
+            the method scored nothing. It ranks this video's frames, and does not say whether something is
+            there.
     """
 
     seconds: float
@@ -45,7 +52,7 @@ class Event:
 
     Attributes:
         start_seconds: When it begins, counted from the video's first displayed frame.
-        end_seconds: When the next event begins, or the video ends.
+        end_seconds: When the next event begins, or the candidates end.
     """
 
     start_seconds: float
@@ -62,10 +69,11 @@ class Selection:
     Attributes:
         video: The video's path, as it was given.
         question: The question, as it was given.
+        query: What was looked for, and in which spans.
         candidates: How many frames there were to pick from.
-        cached: Whether all that the method needed of the video had been computed before this call.
+        cached: Whether the video's index already had all that the method needed of the models.
         frames: The picks, in time order.
-        events: The events in time order. Together they cover the video.
+        events: The events in time order. Together they cover the candidates.
         config: The models and back ends that did the work.
         fps: Candidates per second of video.
         parameters: `k`, `method` and the methods' parameters, as attributes.
@@ -75,6 +83,7 @@ class Selection:
 
     video: str
     question: str
+    query: Query
     candidates: int
     cached: bool
     frames: list[SelectedFrame]
@@ -85,6 +94,7 @@ class Selection:
     timings: dict[str, float]
     warnings: list[str]
     _considered: Considered = field(repr=False, compare=False)
+    _given_options: list[str] = field(repr=False, compare=False)
 
     @property
     def frame_size(self) -> tuple[int, int]:
@@ -119,11 +129,32 @@ class Selection:
         """
         return shrunk_images(self._considered.reader, self._frame_indices, max_side)
 
+    def contact_sheet(self, columns: int | None = None) -> Image.Image:
+        """Draw all the picks on one picture, each above its time and role. A notebook shows this by itself.
+
+        Args:
+            columns: How many frames stand side by side. By default, as many as there are rows.
+
+        Raises:
+            ArgumentError: If `columns` is not a positive whole number.
+            VideoError: As `images` does.
+        """
+        captions = [(frame.seconds, frame.role) for frame in self.frames]
+        return contact_sheet(self.iter_images(TILE_SIDE), captions, self.frame_size, columns)
+
+    def _repr_jpeg_(self) -> bytes | None:
+        """Give a notebook the contact sheet. With None, it prints the selection as text."""
+        try:
+            self.contact_sheet().save(buffer := io.BytesIO(), "JPEG", quality=90)
+        except VideoError:
+            return None
+        return buffer.getvalue()
+
     def messages(self, prompt: str | None = None, max_side: int | None = None) -> handoff.Messages:
         """Build chat messages for a transformers processor's `apply_chat_template`.
 
         Args:
-            prompt: The text that follows the frames. By default it is the question.
+            prompt: The text that follows the frames. By default it is the question, and any `options`.
             max_side: As for `images`.
 
         Returns:
@@ -132,13 +163,13 @@ class Selection:
         Raises:
             ArgumentError, VideoError: As `images` does.
         """
-        return handoff.chat(self._seconds, self.images(max_side), prompt or self.question)
+        return handoff.chat(self._seconds, self.images(max_side), prompt or self._prompt)
 
     def openai_messages(self, prompt: str | None = None, max_side: int | None = None) -> handoff.Messages:
         """Build chat messages for an OpenAI-style API, such as vLLM's.
 
         Args:
-            prompt: The text that follows the frames. By default it is the question.
+            prompt: The text that follows the frames. By default it is the question, and any `options`.
             max_side: As for `images`.
 
         Returns:
@@ -147,7 +178,7 @@ class Selection:
         Raises:
             ArgumentError, VideoError: As `images` does.
         """
-        return handoff.openai_chat(self._seconds, self.iter_images(max_side), prompt or self.question)
+        return handoff.openai_chat(self._seconds, self.iter_images(max_side), prompt or self._prompt)
 
     def video_inputs(
         self, processor: Any, prompt: str | None = None, max_side: int | None = None
@@ -158,7 +189,7 @@ class Selection:
 
         Args:
             processor: The answering model's processor, which must take video.
-            prompt: The text that follows the frames. By default it is the question.
+            prompt: The text that follows the frames. By default it is the question, and any `options`.
             max_side: As for `images`.
 
         Returns:
@@ -168,7 +199,7 @@ class Selection:
             ArgumentError, VideoError: As `images` does.
         """
         timeline, images = self._considered.reader.timeline, self.images(max_side)
-        return handoff.video_inputs(timeline, self._frame_indices, images, processor, prompt or self.question)
+        return handoff.video_inputs(timeline, self._frame_indices, images, processor, prompt or self._prompt)
 
     def save_report(self, file: str | os.PathLike[str], answer: str | None = None) -> None:
         """Write an HTML page that shows why these frames were picked.
@@ -189,6 +220,7 @@ class Selection:
         return {
             "video": self.video,
             "question": self.question,
+            "query": asdict(self.query),
             "candidates": self.candidates,
             "cached": self.cached,
             "frames": [asdict(frame) for frame in self.frames],
@@ -198,6 +230,10 @@ class Selection:
             "timings": dict(self.timings),
             "warnings": list(self.warnings),
         }
+
+    @property
+    def _prompt(self) -> str:
+        return "\n".join([self.question, *lettered(self._given_options)])
 
     @property
     def _frame_indices(self) -> list[int]:

@@ -4,8 +4,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from efs_fast.methods import DEFAULT_K, DEFAULT_METHOD, METHODS
+from efs_fast.methods import DEFAULT_K, DEFAULT_METHOD, METHODS, PAPER_METHOD
 from efs_fast.methods.parameters import PARAMETERS
+from efs_fast.question.query import Query
 from efs_fast.results.config import Config
 from efs_fast.results.selection import Event, SelectedFrame
 
@@ -22,7 +23,15 @@ class BaseSelectRequest(BaseModel):
     video: str = Field(max_length=4096, description="A path under the video root, or an upload's id.")
     question: str = Field(description="What the frames should answer.")
     k: int = Field(DEFAULT_K, description="How many frames to pick.")
-    method: str = Field(DEFAULT_METHOD, description=", ".join(METHODS))
+    options: list[str] | None = Field(None, description="The options of a multiple-choice question.")
+    start: float | str | None = Field(None, description="Use the video only from here on: 90 or `1:30`.")
+    end: float | str | None = Field(None, description="Use the video only until here.")
+    literal: bool = Field(False, description="Score the text as it is, and read nothing into it.")
+    method: str | None = Field(
+        None,
+        description=f"{', '.join(METHODS)}."
+        f" By default {DEFAULT_METHOD}, or {PAPER_METHOD} if a parameter of that is sent.",
+    )
     fps: float | None = Field(None, description="Candidates per second. By default it is the server's.")
     images: bool = Field(False, description="Give each frame a `jpeg`, in base64.")
     max_side: int | None = Field(None, ge=1, le=65_500, description="Shrink the images to fit this.")
@@ -51,6 +60,7 @@ class Answer(BaseModel):
 
     video: str
     question: str
+    query: Query
     candidates: int
     cached: bool
     frames: list[SelectedFrame]

@@ -15,7 +15,8 @@ from efs_fast.base.digests import Stamp
 from efs_fast.base.errors import ArgumentError, VideoError, reraise
 from efs_fast.index import VideoIndex
 from efs_fast.methods.interface import Method
-from efs_fast.methods.parameters import check_request
+from efs_fast.question.request import check_request
+from efs_fast.question.span import Time
 from efs_fast.results.images import base64_jpeg, fitted
 from efs_fast.results.selection import Selection
 from efs_fast.selector import Selector
@@ -83,7 +84,7 @@ class Service:
         self.check_ready()
         fps = self.settings.fps if request.fps is None else request.fps
         with refusing(None, request.video):
-            method = check_request(**request.arguments()).make_method()
+            method = check_request(**request.arguments()).parameters.make_method()
             sampling_rate(fps)
         path = self._path(request.video)
         with refusing(path, request.video):
@@ -103,7 +104,7 @@ class Service:
                 partial(self.selector.select, path, fps=fps, **request.arguments())
             )
         if selection is None:
-            index = await self.index(path, fps, self._waiting)
+            index = await self.index(path, fps, self._waiting, request.start, request.end)
             selection = await queue.run(partial(self._answer, index, request), admitted=True)
             found = "disk" if index.cached else "nowhere"
         self.metrics.lookups.labels(found).inc()
@@ -127,7 +128,7 @@ class Service:
         raise Refusal(404, f"there is no file {name} under the video root")
 
     def _answer_if_resident(self, path: Path, fps: float, request: BaseSelectRequest) -> Selection | None:
-        index = self.selector.find(path, fps, resident_only=True)
+        index = self.selector.find(path, fps, start=request.start, end=request.end, resident_only=True)
         return None if index is None else self._answer(index, request)
 
     def _answer(self, index: VideoIndex, request: BaseSelectRequest) -> Selection:
@@ -158,23 +159,31 @@ class Service:
                     return
         self.selector.pipeline.forget(digest)
 
-    async def index(self, path: Path, fps: float, waiting: AbstractContextManager[None]) -> VideoIndex:
-        """Find a video's index, or have it made. `waiting` is held while it is made."""
+    async def index(
+        self,
+        path: Path,
+        fps: float,
+        waiting: AbstractContextManager[None],
+        start: Time = None,
+        end: Time = None,
+    ) -> VideoIndex:
+        """Find the index of a video or a span of it, or have it made. `waiting` is held while it is made."""
         # With the file's stamp, so that a request for a replaced file does not share the old one's failure.
-        key = path, fps, _stamp(path)
-        find, make = partial(self._find, path, fps), partial(self._make, path, fps)
+        key = path, fps, start, end, _stamp(path)
+        find, make = partial(self._find, path, fps, start, end), partial(self._make, path, fps, start, end)
         if not self._indexing.has(key) and (index := await self._lookups.run(find, key)):
             return index
         with waiting:
             return await self._indexing.run(make, key)
 
-    def _find(self, path: Path, fps: float) -> VideoIndex | None:
+    def _find(self, path: Path, fps: float, start: Time, end: Time) -> VideoIndex | None:
         check_video(path)  # a bad video is not hashed, and does not queue behind a good one
-        return self.selector.find(path, fps)
+        return self.selector.find(path, fps, start=start, end=end)
 
-    def _make(self, path: Path, fps: float) -> VideoIndex:
+    def _make(self, path: Path, fps: float, start: Time, end: Time) -> VideoIndex:
         def on_progress(done: int, count: int) -> None:
-            self.progress[path, fps] = done, count
+            if start is None and end is None:  # an upload's status is about all of it
+                self.progress[path, fps] = done, count
             if not path.exists():
                 raise VideoError(f"{path} was deleted")
             if self.stopping:
@@ -183,7 +192,7 @@ class Service:
         self.check_ready()
         source, size_bytes = self.source(path), _stamp(path).size
         try:
-            index = self.selector.index(path, fps, on_progress=on_progress)
+            index = self.selector.index(path, fps, start=start, end=end, on_progress=on_progress)
         except CancelledError:
             raise Refusal(503, "the server is stopping") from None
         finally:

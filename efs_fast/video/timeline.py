@@ -71,6 +71,10 @@ class Timeline:
         """Return when a frame is shown, counted from the first frame."""
         return int(self.ticks[frame_index]) * self.time_base.numerator / self.time_base.denominator
 
+    def seconds_of(self, frames: Ints) -> np.ndarray:
+        """Return what `seconds` does for each of `frames`."""
+        return self.ticks[frames].astype(float) * self.time_base.numerator / self.time_base.denominator
+
 
 def read_timeline(path: Path, warnings: list[str]) -> Timeline:
     """Read a video's timeline from its packets, decoding it all only if the timestamps are in doubt.

@@ -5,7 +5,7 @@ Selection is a chain of comparisons, and one flipped by rounding changes all tha
 implementation accumulates in float64, whatever the features' type, and all make the same picks.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 # Differences below this are ties, so that rounding cannot decide between equal frames.
 EPS = 1e-5
 
-Role = Literal["anchor", "refined", "picked", "fill"]
+Role = Literal["anchor", "refined", "evidence", "context", "picked", "fill"]
 Floats = NDArray[np.floating]
 Ints = NDArray[np.int64]
 
@@ -54,11 +54,15 @@ class Picks:
         indices: The picked candidates, ascending.
         roles: The step that picked each of them.
         event_starts: The first candidate of each event.
+        focus: The share of the picks that was meant for the evidence, if the method has one.
+        skipped: The candidates that the method found to be blank or fading.
     """
 
     indices: list[int]
     roles: list[Role]
     event_starts: list[int]
+    focus: float | None = None
+    skipped: list[int] = field(default_factory=list)
 
     @classmethod
     def from_order(cls, order: list[int], refined: int, event_starts: list[int]) -> "Picks":

@@ -1,1 +1,1 @@
-"""`efs-bench quality`: how well each method picks, on montages whose content is known by construction."""
+"""`efs-bench quality`: how well each method picks, on edited footage, human labels and montages."""

@@ -19,7 +19,7 @@ from efs_fast.methods import METHODS
 from efs_fast.methods.efs import ANCHORS, PARTITIONS
 from efs_fast.methods.interface import Candidates, Evidence, run_rounds
 from efs_fast.methods.parameters import resolve_parameters
-from efs_fast.models.base import TwoTowerModel
+from efs_fast.question.specificity import VAGUE_SENTENCES, Background
 from efs_fast.video.scene_cuts import scene_starts
 from efs_kernels import load_kernels
 from efs_kernels.contract import host_array
@@ -52,10 +52,10 @@ def measure_quality(
         resolve_parameters(**arguments)  # a missing library must not show minutes later
     selectors = [backend.selector(quiet=True, cache=False)]
     runs = [("efs", selectors[0], 1.0, ways)]
-    runs += [(name := f"efs, {fps} fps", selectors[0], fps, {name: {}}) for fps in _LOWER_FPS]
+    runs += [(name := f"efs, {fps} fps", selectors[0], fps, {name: ways["efs"]}) for fps in _LOWER_FPS]
     if int8:
         selectors.append(replace(backend, engine="auto", precision="int8").selector(quiet=True, cache=False))
-        runs.append(("efs, int8", selectors[1], 1.0, {"efs, int8": {}}))
+        runs.append(("efs, int8", selectors[1], 1.0, {"efs, int8": ways["efs"]}))
     for selector in selectors:
         selector.warm_up()
 
@@ -95,12 +95,20 @@ def _marked(
     """Yield the marks of each way at each k, scoring each question only once."""
     features, reader = host_array(signals.features), signals.reader
     scenes = partial(scene_starts, reader.source, reader.timeline, signals.frames)
-    candidates = Candidates(len(features), load_kernels("numba"), scenes)
+    candidates = Candidates(len(features), load_kernels("numba"), scenes, fps)
     model = signals.models.relevance
     for n, needle in enumerate(shot.clip for shot in shots if shot.is_needle):
         assert needle is not None
         scores = signals.scores(needle.question).cpu()
-        evidence = Evidence(features, scores, model.display_scores(scores), isinstance(model, TwoTowerModel))
+        background = Background([host_array(signals.scores(sentence)) for sentence in VAGUE_SENTENCES])
+        evidence = Evidence(
+            features,
+            scores,
+            model.display_scores(scores),
+            model.scores_are_cosines,
+            signals.thumbnails,
+            background.specificity(host_array(scores)),
+        )
         for name, way in ways.items():
             method = resolve_parameters(**way, seed=1000 * seed + n).make_method()
             for k in KS:

@@ -35,7 +35,7 @@ class Ours:
         forget_digests(self._root)
 
         written, began = saver.busy.seconds, perf_counter()
-        self._selection = selection = self._selector.select(video, QUESTIONS[0], self._k)
+        self._selection = selection = self._selector.select(video, QUESTIONS[0], self._k, method="efs")
         answered = perf_counter()
         self._selector.index(video).wait_until_saved()
         saved = perf_counter()
@@ -58,7 +58,7 @@ class Ours:
         seconds = []
         for n in range(1, count + 1):
             began = perf_counter()
-            self._selector.select(self._selection.video, QUESTIONS[n % len(QUESTIONS)], self._k)
+            self._selector.select(self._selection.video, QUESTIONS[n % len(QUESTIONS)], self._k, method="efs")
             seconds.append(perf_counter() - began)
         median, p99 = np.percentile(seconds, [50, 99]).tolist()
         return {"further_median": median, "further_p99": p99}

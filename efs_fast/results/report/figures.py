@@ -22,8 +22,10 @@ def draw(selection: dict[str, Any], considered: Considered) -> dict[str, Any]:
     """Return the template's values for the charts, the t-SNE and the thumbnails of one selection."""
     timeline = considered.reader.timeline
     seconds = np.array([timeline.seconds(frame) for frame in considered.frames])
-    duration = timeline.duration_seconds
-    scale, picked = WIDTH / duration, [frame["candidate"] for frame in selection["frames"]]
+    start = selection["events"][0]["start_seconds"]  # the charts show only the span that was searched
+    length = selection["events"][-1]["end_seconds"] - start
+    scale, picked = WIDTH / length, [frame["candidate"] for frame in selection["frames"]]
+    x = (seconds - start) * scale
     uniform = [
         {"seconds": float(seconds[candidate]), "frame_index": int(considered.frames[candidate])}
         for candidate in evenly_spaced(len(seconds), len(picked))
@@ -33,18 +35,23 @@ def draw(selection: dict[str, Any], considered: Considered) -> dict[str, Any]:
         features = host_array(considered.features).astype(np.float64)
         similarity = curve(features, selection["parameters"]["window"])
         charts = [
-            _chart("Relevance to the question", seconds * scale, considered.relevance, picked),
-            _chart("Similarity to the neighbouring frames", seconds * scale, similarity, picked),
+            _chart("Relevance to the question", x, considered.relevance, picked),
+            _chart("Similarity to the neighbouring frames", x, similarity, picked),
         ]
         event_starts = [event["start_seconds"] for event in selection["events"]]
         points = _map(features, np.searchsorted(event_starts, seconds, "right") - 1, seconds, picked)
-    step = next((step for step in _TICK_SECONDS if duration / step <= 10), duration / 10)
+    step = next((step for step in _TICK_SECONDS if length / step <= 10), length / 10)
+    ticks = np.arange(np.ceil(start / step) * step, start + length, step).tolist()
     return {
         "scale": scale,
-        "duration": duration,
-        "ticks": [(round(t * scale, 1), clock(t)[:-3]) for t in np.arange(0, duration, step).tolist()],
+        "duration": timeline.duration_seconds,
+        "ticks": [(round((t - start) * scale, 1), clock(t)[:-3]) for t in ticks],
         "charts": charts,
         "points": points,
+        "focus": considered.focus,
+        "skipped": np.unique(x[considered.skipped].round()).tolist(),
+        "skipped_count": len(considered.skipped),
+        "start": start,
         "picked": _with_thumbnails(selection["frames"], considered),
         "uniform": _with_thumbnails(uniform, considered),
     }

@@ -1,0 +1,77 @@
+"""Everything that a user gives with one question, checked."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from efs_fast.base.errors import ArgumentError
+from efs_fast.base.limits import check_limit
+from efs_fast.methods.parameters import BaseParameters, resolve_parameters
+from efs_fast.question.span import Span, Time, span_of
+
+MOST_OPTIONS = 26  # one for each letter
+
+
+@dataclass(frozen=True)
+class Request:
+    """One question and its arguments.
+
+    Attributes:
+        question: The text as it was given.
+        options: The answer options that were given apart from it.
+        span: The part of the video that `start` and `end` allow.
+        literal: Whether to score the text as it is, without reading it.
+        parameters: The method and its parameters.
+    """
+
+    question: str
+    options: list[str]
+    span: Span
+    literal: bool
+    parameters: BaseParameters
+
+
+def check_request(
+    question: str,
+    *,
+    options: Iterable[str] | None = None,
+    start: Time = None,
+    end: Time = None,
+    literal: bool = False,
+    **arguments: Any,
+) -> Request:
+    """Check the arguments of `VideoIndex.select`, also against the limits.
+
+    Raises:
+        ArgumentError: If the question is empty, too long or not text, or an argument is wrong.
+    """
+    if not isinstance(question, str):
+        raise ArgumentError(f"the question must be text; got {type(question).__name__}")
+    if not question.strip():
+        raise ArgumentError("the question is empty")
+    options = _checked_options(options)
+    text = "".join([question, *options])
+    too_long = f"the question has {len(text):,} characters"
+    check_limit("EFS_MAX_QUESTION_CHARS", len(text), too_long, ArgumentError)
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ArgumentError("the question is not valid Unicode text") from None
+    if literal not in (True, False):
+        raise ArgumentError(f"literal must be True or False; got {literal!r}")
+    parameters = resolve_parameters(**arguments)
+    check_limit("EFS_MAX_K", parameters.k, f"k is {parameters.k:,}", ArgumentError)
+    return Request(question, options, span_of(start, end), bool(literal), parameters)
+
+
+def _checked_options(options: Any) -> list[str]:
+    if options is None:
+        return []
+    is_list = isinstance(options, Iterable) and not isinstance(options, str | bytes | Mapping)
+    listed = list(options) if is_list else [None]
+    if not all(isinstance(option, str | Real) for option in listed):
+        raise ArgumentError('options must be a list of texts, such as ["red", "blue"]')
+    if len(listed) > MOST_OPTIONS:
+        raise ArgumentError(f"there are {len(listed)} options, and the limit is {MOST_OPTIONS}")
+    return [str(option) for option in listed]

@@ -1,0 +1,89 @@
+"""The method efs-plus on arrays, as docs/method.md describes it. Its work grows with N x k, not N x N."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from efs_kernels.contract import Ints, Picks, Role, check_shapes, check_values, host_array
+from efs_kernels.plus.blanks import blank_frames, fading_frames
+from efs_kernels.plus.cover import add_anchors
+from efs_kernels.plus.events import compact, cut_events
+from efs_kernels.plus.evidence import Aim, add_evidence, standard_scores
+from efs_kernels.plus.focus import MOST_FOCUS_FOR_A_COUNT, choose_focus, longest_gap
+from efs_kernels.plus.spacing import Spacing
+
+__all__ = ["Aim", "select"]
+
+_EVENTS_PER_PICK = 3
+
+
+def select(
+    features: Any,
+    relevance: Any,
+    k: int,
+    *,
+    focus: float | None = None,
+    fps: float = 1.0,
+    thumbnails: NDArray[np.uint8] | None = None,
+    specificity: float | None = None,
+    aim: Aim | None = None,
+) -> Picks:
+    """Pick min(k, N) of N candidates: several on the evidence, and anchors of other events for the rest.
+
+    Args:
+        features: An N x D array or tensor of structure features, in time order.
+        relevance: N scores. Their offset and scale do not matter.
+        k: How many to pick.
+        focus: The share of k for the evidence, or None to choose it by how much the evidence stands out.
+        fps: Candidates per second.
+        thumbnails: If given, blank and fading frames are picked only when no others are left.
+        specificity: How well the question singles frames out, if that is known; see `choose_focus`.
+        aim: What the question wants beyond its scene, if anything.
+
+    Raises:
+        KernelError: If the shapes do not match, a value is not finite, or a row of features is all zero.
+    """
+    features, scores = host_array(features), host_array(relevance).astype(float)
+    check_shapes(features.shape, scores.shape)
+    lengths = np.sqrt(np.einsum("ij,ij->i", features, features))
+    if not (np.isfinite(lengths).all() and lengths.min() > 1e-15):  # perhaps only too much for float32
+        lengths = np.linalg.norm(features := features.astype(float), axis=1)
+    check_values(lengths, scores)
+
+    count, k = len(scores), min(k, len(scores))
+    is_usable, fill = (np.ones(count, bool), []) if thumbnails is None else _usable(thumbnails, k)
+    usable = np.flatnonzero(is_usable)
+    looks, scores = compact(features, lengths)[usable], scores[usable]
+    share = choose_focus(scores, specificity) if focus is None else focus
+    if focus is None and aim == "count":
+        share = min(share, MOST_FOCUS_FOR_A_COUNT)
+    budget = k - len(fill)
+    on_evidence = max(int(share * budget + 0.5), int(focus != 0))
+
+    spacing = Spacing(len(usable), budget, longest_gap(share))
+    z, starts = standard_scores(scores, looks), cut_events(looks, _EVENTS_PER_PICK * budget)
+    roles = add_evidence(spacing, looks, z, on_evidence, fps, aim)
+    roles |= add_anchors(spacing, looks, share * z, starts, aim == "count")
+
+    picked: dict[int, Role] = {int(usable[i]): role for i, role in roles.items()}
+    picked |= dict.fromkeys(fill, "fill")
+    indices, skipped = sorted(picked), np.flatnonzero(~is_usable).tolist()
+    return Picks(indices, [picked[i] for i in indices], [0, *usable[starts[1:]].tolist()], share, skipped)
+
+
+def _usable(thumbnails: NDArray[np.uint8], k: int) -> tuple[NDArray[np.bool_], list[int]]:
+    """Return which frames are worth picking, and the least bad of the others if those are fewer than k."""
+    is_blank = blank_frames(thumbnails)
+    is_usable = ~(is_blank | fading_frames(thumbnails))
+    if not is_usable.any():
+        is_usable = ~is_blank | is_blank.all()
+    fill: list[int] = []
+    for others in (~is_usable & ~is_blank, ~is_usable & is_blank):
+        fill += _evenly(np.flatnonzero(others), k - int(is_usable.sum()) - len(fill))
+    return is_usable, fill
+
+
+def _evenly(values: Ints, count: int) -> list[int]:
+    count = min(count, len(values))
+    return [int(values[(2 * part + 1) * len(values) // (2 * count)]) for part in range(count)]
