@@ -62,7 +62,12 @@ class VideoIndex:
         Args:
             question: What the frames should answer.
             k: How many frames to pick. A video or span with fewer candidates gives them all.
-            options, start, end, literal, method, **parameters: As for `Selector.select`.
+            options: The options of a multiple-choice question. Each is scored apart.
+            start: Pick no frame before this. It is seconds, or a time such as `"1:30"`.
+            end: Pick no frame from this time on.
+            literal: Score the question as it is, followed by the options, and read nothing into it.
+            method: The way to pick, as for `Selector.select`.
+            **parameters: The method's parameters, as for `Selector.select`.
 
         Returns:
             The picked frames, with their times and events.
@@ -88,7 +93,8 @@ class VideoIndex:
         Args:
             question: What to score the frames against. It is read as for `select`, but a time in it does
                 not narrow the result.
-            options, literal: As for `Selector.select`.
+            options: The options of a multiple-choice question. Each is scored apart.
+            literal: Score the question as it is, followed by the options, and read nothing into it.
 
         Returns:
             The candidates' times in seconds, and their relevance as in `SelectedFrame`.

@@ -162,6 +162,7 @@ def test_a_worker_with_other_weights_stops_the_job(job, tmp_path, monkeypatch):
 
 
 def test_results_follow_a_methods_values_and_version(job, monkeypatch):
+    job += ["--method", "efs"]
     efs(*job)
     assert "6 by an earlier run" in efs(*job, "--events", 10, "--batch-size", 3).stdout
     declared = METHODS["efs"].parameters()

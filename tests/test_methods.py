@@ -31,7 +31,7 @@ def at(*degrees):
 
 
 def picks(f, r, k, **parameters):
-    return picks_from_signals(f, r, "reference", k=k, **parameters)
+    return picks_from_signals(f, r, "reference", k=k, **{"method": "efs"} | parameters)
 
 
 def by_score(method, r, k):
@@ -229,8 +229,9 @@ def test_a_selector_gives_the_rivals_probabilities(make_selector, tiny, video):
     logits = signals.scores("q")
     for method in METHODS:
         found = selector.select(video, "q", 6, fps=4, method=method)
-        expected = select_from_signals(signals.features, logits.sigmoid(), 6, method=method)
-        assert [frame.candidate for frame in found.frames] == expected
+        if method != "efs-plus":  # which is no rival, and also looks at thumbnails
+            expected = select_from_signals(signals.features, logits.sigmoid(), 6, method=method)
+            assert [frame.candidate for frame in found.frames] == expected
         assert found.frames == index.select("q", 6, method=method).frames
         assert found.to_dict()["parameters"]["method"] == method
 

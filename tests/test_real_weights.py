@@ -36,7 +36,7 @@ def test_lite_finds_each_scene_and_agrees_with_transformers(backend, example, ex
         for question, (start, end) in SCENES.items():
             best = max(selector.select(example, question, k=4).frames, key=lambda frame: frame.relevance)
             assert start <= best.seconds < end, question
-        events = selector.select(example, "anything", k=6).events
+        events = selector.select(example, "anything", k=6, method="efs").events
         assert [event.start_seconds for event in events] == [0, 6, 11, 17, 20, 25]
 
         found = measure_agreement(selector, example, list(SCENES), k=8, expected=expected)

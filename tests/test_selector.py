@@ -44,6 +44,7 @@ def test_the_result_has_the_documented_shape(make_selector, video):
         "alpha": 0.5,
         "delta": 0.05,
         "window": 3,
+        "focus": "auto",
         **steps,
     }
     assert result["config"].items() >= {"preset": "custom", "device": "cpu", "decoder": "cpu"}.items()
@@ -210,7 +211,7 @@ def test_the_callers_torch_modes_change_nothing(device, make_selector, video):
 
 def test_a_short_video_gives_every_candidate(make_selector, tmp_path):
     selection = make_selector().select(videos.write(tmp_path / "one.mp4", 1), "a cat")
-    assert [(frame.seconds, frame.role) for frame in selection.frames] == [(0, "anchor")]
+    assert [(frame.seconds, frame.role) for frame in selection.frames] == [(0, "evidence")]
     assert len(selection.images()) == 1
 
 
@@ -288,8 +289,12 @@ def test_bad_arguments_are_refused_before_any_work(make_selector, video, monkeyp
 
 def test_select_from_signals():
     features = np.repeat(np.eye(3), 3, axis=0)
-    assert select_from_signals(features, [1, 3, 2, 5, 5, 4, 0, 0, 1], k=3) == [1, 3, 8]
-    assert select_from_signals(torch.tensor(features).bfloat16(), torch.arange(9), k=3) == [2, 5, 8]
+    assert select_from_signals(features, [1, 3, 2, 5, 5, 4, 0, 0, 1], k=3, method="efs") == [1, 3, 8]
+    assert select_from_signals(torch.tensor(features).bfloat16(), torch.arange(9), k=3, method="efs") == [
+        2,
+        5,
+        8,
+    ]
     for arguments in [{"k": 0}, {"kernels": "abacus"}, {"method": "dice"}, {"relevance": [np.nan] * 9}]:
         with pytest.raises(efs_fast.EfsError):
             select_from_signals(features, **{"relevance": np.zeros(9)} | arguments)
@@ -335,7 +340,7 @@ def test_numpy_numbers_are_taken_and_booleans_and_typos_are_not(make_selector, v
             method(True)
     for wrong, message in [
         ({"alhpa": 1}, "no parameter 'alhpa'; did you mean alpha"),
-        ({"colour": 1}, "no parameter 'colour'; the methods take events, "),
+        ({"colour": 1}, "no parameter 'colour'; the methods take focus, events, "),
         ({"seed": True}, "seed must be"),
         ({"threshold": True}, "threshold must be"),
         ({"method": ["efs"]}, "method must be"),

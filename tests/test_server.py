@@ -326,7 +326,7 @@ def test_indexing_gives_way_to_a_question_but_not_to_those_after_it(make_selecto
         selector.pipeline.models.structure.vision, lambda run, batch: order.append("batch") or run(batch)
     )
     with ThreadPoolExecutor(2) as pool:
-        pool.submit(known.select, "q")
+        pool.submit(known.select, "q", method="efs")
         asking.wait()
         indexing = pool.submit(selector.index, video, 2)
         time.sleep(1)

@@ -44,7 +44,14 @@ def old_cache(cache_dir):
 
 @pytest.fixture
 def no_indexing(monkeypatch):
-    monkeypatch.setattr(Embedding, "run", lambda *_, **__: pytest.fail("a video was indexed again"))
+    """Decoding is allowed, since format 2 has no thumbnails, but no model may fill rows."""
+    start = Embedding.__init__
+
+    def only_thumbnails(embedding, source, video, missing, *rest):
+        assert list(missing) == ["thumbnails"], "a video was indexed again"
+        start(embedding, source, video, missing, *rest)
+
+    monkeypatch.setattr(Embedding, "__init__", only_thumbnails)
 
 
 @pytest.fixture
@@ -65,10 +72,11 @@ def assert_picks_as_released(make_selector):
     for expected in PICKS:
         with make_selector(structure_model="dinov2", relevance_model=expected["relevance_model"]) as selector:
             found = selector.select(
-                RELEASED / expected["video"], "where is the cat?", **expected["arguments"]
+                RELEASED / expected["video"], "where is the cat?", **{"method": "efs"} | expected["arguments"]
             )
         assert [[f.frame_index, f.candidate, f.event, f.role] for f in found.frames] == expected["frames"]
-        assert all(found.to_dict()[key] == expected[key] for key in ("candidates", "parameters", "warnings"))
+        assert all(found.to_dict()[key] == expected[key] for key in ("candidates", "warnings"))
+        assert found.to_dict()["parameters"] == expected["parameters"] | {"focus": "auto"}
         were_cached.append(found.cached)
     return were_cached
 
@@ -87,6 +95,16 @@ def test_format_2_indexes_move_into_the_store_without_indexing(
     shutil.rmtree(left)
     assert len(Disk(old_cache).entries()) == 2
     assert all(assert_picks_as_released(make_selector))
+
+
+def test_an_old_index_gives_the_default_method_the_picks_of_a_new_one(make_selector, old_cache, request):
+    expected = make_selector(cache=False).select(SOUND, "a cat", 5, fps=2).frames
+    request.getfixturevalue("no_indexing")
+    for is_first in (True, False):
+        with make_selector() as selector:
+            found = selector.select(SOUND, "a cat", 5, fps=2)
+        assert [f.frame_index for f in found.frames] == [f.frame_index for f in expected] and found.cached
+        assert is_first or found.timings["video_reading"] == 0
 
 
 def test_find_and_the_cache_commands_know_format_2(make_selector, old_cache, no_indexing):
@@ -201,7 +219,8 @@ def test_uploads_stay_ready_and_go_with_their_old_indexes(
     (note,) = RELEASED.glob("uploads/*.json")
     with serving(make_selector(structure_model="dinov2", relevance_model="siglip"), fps=2.0) as client:
         assert client.get("/v1/videos").json() == [json.loads(note.read_text())]
-        answer = client.post("/v1/select", json={"video": note.stem, "question": "where is the cat?", "k": 5})
+        body = {"video": note.stem, "question": "where is the cat?", "k": 5, "method": "efs"}
+        answer = client.post("/v1/select", json=body)
         assert [f["frame_index"] for f in answer.json()["frames"]] == [f[0] for f in PICKS[0]["frames"]]
         assert client.delete(f"/v1/videos/{note.stem}").status_code == 204
     assert [entry.note()["video"] for entry in Disk(old_cache).entries()] == ["/videos/damaged.mp4"]
@@ -226,6 +245,15 @@ def finish_job(released_results, *command):
 
 def test_a_half_finished_batch_goes_on(models_by_name):
     finish_job(RELEASED / "batch.jsonl", "batch", "-k", "3", "--alpha", "0.2")
+
+
+def test_a_job_that_named_no_method_goes_on_with_the_papers(models_by_name):
+    assert (
+        json.loads((RELEASED / "default.jsonl").read_text().splitlines()[0])["parameters"]["method"] == "efs"
+    )
+    finish_job(RELEASED / "default.jsonl", "batch", "-k", "3")
+    added = json.loads(Path("out.jsonl").read_text().splitlines()[-1])
+    assert (added["parameters"]["method"], added["query"]["text"]) == ("efs", "who? a cat a dog")
 
 
 def test_its_results_do_not_pass_for_other_settings(models_by_name):

@@ -34,7 +34,11 @@ class Span:
         return f"{clock(self.start_seconds)} to {end}"
 
     def cut_to(self, outer: "Span") -> "Span | None":
-        """Return the part of this span that lies in `outer`, or None if there is none."""
+        """Return the part of this span that lies in another, or None if there is none.
+
+        Args:
+            outer: The other span.
+        """
         start, end = max(self.start_seconds, outer.start_seconds), min(self.end_seconds, outer.end_seconds)
         is_moment = self.start_seconds == self.end_seconds
         return Span(float(start), float(end)) if start < end or (is_moment and start == end) else None

@@ -25,7 +25,7 @@ def select(
     *,
     focus: float | None = None,
     fps: float = 1.0,
-    thumbnails: NDArray[np.uint8] | None = None,
+    thumbnails: Any = None,
     specificity: float | None = None,
     aim: Aim | None = None,
 ) -> Picks:
@@ -37,7 +37,8 @@ def select(
         k: How many to pick.
         focus: The share of k for the evidence, or None to choose it by how much the evidence stands out.
         fps: Candidates per second.
-        thumbnails: If given, blank and fading frames are picked only when no others are left.
+        thumbnails: An array or tensor of bytes, as `blanks` reads them. If given, blank
+            and fading frames are picked only when no others are left.
         specificity: How well the question singles frames out, if that is known; see `choose_focus`.
         aim: What the question wants beyond its scene, if anything.
 
@@ -72,8 +73,9 @@ def select(
     return Picks(indices, [picked[i] for i in indices], [0, *usable[starts[1:]].tolist()], share, skipped)
 
 
-def _usable(thumbnails: NDArray[np.uint8], k: int) -> tuple[NDArray[np.bool_], list[int]]:
+def _usable(thumbnails: Any, k: int) -> tuple[NDArray[np.bool_], list[int]]:
     """Return which frames are worth picking, and the least bad of the others if those are fewer than k."""
+    thumbnails = thumbnails if isinstance(thumbnails, np.ndarray) else thumbnails.cpu().numpy()
     is_blank = blank_frames(thumbnails)
     is_usable = ~(is_blank | fading_frames(thumbnails))
     if not is_usable.any():
