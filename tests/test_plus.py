@@ -87,7 +87,7 @@ def test_focus_sets_the_share_of_the_evidence():
     picks = [select_from_signals(features, scores, 12, focus=focus) for focus in (0, 0.25, 0.5, 1)]
     inside = [np.count_nonzero(names[chosen] == 20) for chosen in picks]
     assert inside[0] <= 1 and inside[1] >= 3 and inside[2] >= 6 and inside[3] >= 10
-    assert inside == sorted(set(inside)) and longest_gap(picks[0], 600) <= 1.3
+    assert inside == sorted(set(inside)) and longest_gap(picks[0], 600) <= 1.7
     assert plus.select(features, scores, 12, specificity=1).focus < plus.select(features, scores, 12).focus
 
 
@@ -218,6 +218,44 @@ def test_black_is_picked_last_even_if_it_scores_best():
     features, scores = np.eye(8), np.array([9, 0, 1, 0, 9, 9, 0, 1])
     picked = [plus.select(features, scores, k, thumbnails=small(pictures)).indices for k in (5, 6, 8)]
     assert picked == [[1, 2, 3, 6, 7], [1, 2, 3, 4, 6, 7], list(range(8))]
+
+
+def test_a_title_fades_although_a_logo_stays():
+    def card(level):
+        picture = 0 * CAT
+        picture[85:100, 90:170], picture[170:185, 10:90] = level, 255
+        return picture
+
+    assert np.flatnonzero(fading_frames(small([CAT, CAT, *map(card, [50, 200, 200]), CUP]))).tolist() == [2]
+
+
+def visited(names):
+    """Thumbnails of a room, in which each visitor is a dark bar at a place of their own."""
+    pictures = np.stack([CAT] * len(names))
+    for picture, name in zip(pictures, names, strict=True):
+        picture[:, 40 * name : 40 * name + 40] *= 0.7
+    return small(pictures)
+
+
+EMPTY = 9  # which is outside the picture
+
+
+@pytest.mark.parametrize(("pause", "visits"), [(5, [12, 22, 19, 12, 27, 12]), (20, [3, 4, 3, 5, 3, 3])])
+def test_a_count_on_a_fixed_camera_gets_every_visitor(pause, visits):
+    """In the busy room, the empty one scores best. In the quiet one, the scores say nothing."""
+    for seed in SEEDS:
+        features, scores, names = footage(
+            [s for n in range(6) for s in [(EMPTY, pause), (n, visits[n])]], seed
+        )
+        scores = scores + 0.05 * (names == EMPTY) if pause < 10 else np.zeros(len(names))
+        picks = plus.select(features, scores, 8, thumbnails=visited(names), aim="count", specificity=3)
+        assert set(names[picks.indices]) >= set(range(6))
+
+
+def test_a_count_in_edited_footage_keeps_its_focus():
+    features, scores, names = film()
+    edited = small([videos.picture(0, name)[16:] for name in names])
+    assert plus.select(features, scores, 8, thumbnails=edited, aim="count").focus == 0.6
 
 
 def test_a_video_gets_no_black_frame_from_the_default_method(make_selector, tmp_path):

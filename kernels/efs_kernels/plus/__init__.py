@@ -7,15 +7,17 @@ from numpy.typing import NDArray
 
 from efs_kernels.contract import Ints, Picks, Role, check_shapes, check_values, host_array
 from efs_kernels.plus.blanks import blank_frames, fading_frames
+from efs_kernels.plus.counting import LEAST_GAP, for_a_count
 from efs_kernels.plus.cover import add_anchors
 from efs_kernels.plus.events import compact, cut_events
 from efs_kernels.plus.evidence import Aim, add_evidence, standard_scores
-from efs_kernels.plus.focus import MOST_FOCUS_FOR_A_COUNT, choose_focus, longest_gap
+from efs_kernels.plus.focus import choose_focus, longest_gap
 from efs_kernels.plus.spacing import Spacing
 
 __all__ = ["Aim", "select"]
 
 _EVENTS_PER_PICK = 3
+_MOST_RELEVANCE = 1.25  # for an anchor; with more, a high peak would take the anchors too
 
 
 def select(
@@ -52,20 +54,23 @@ def select(
         lengths = np.linalg.norm(features := features.astype(float), axis=1)
     check_values(lengths, scores)
 
+    if not (thumbnails is None or isinstance(thumbnails, np.ndarray)):
+        thumbnails = thumbnails.cpu().numpy()
     count, k = len(scores), min(k, len(scores))
     is_usable, fill = (np.ones(count, bool), []) if thumbnails is None else _usable(thumbnails, k)
     usable = np.flatnonzero(is_usable)
     looks, scores = compact(features, lengths)[usable], scores[usable]
     share = choose_focus(scores, specificity) if focus is None else focus
-    if focus is None and aim == "count":
-        share = min(share, MOST_FOCUS_FOR_A_COUNT)
+    if focus is None and aim == "count" and thumbnails is not None:
+        scores, share = for_a_count(scores, thumbnails[usable], share)
+    gap = max(longest_gap(share), LEAST_GAP if aim == "count" else 0)
     budget = k - len(fill)
-    on_evidence = max(int(share * budget + 0.5), int(focus != 0))
+    on_evidence = max(int(share * budget + 0.5), int(share > 0))
 
-    spacing = Spacing(len(usable), budget, longest_gap(share))
+    spacing = Spacing(len(usable), budget, gap)
     z, starts = standard_scores(scores, looks), cut_events(looks, _EVENTS_PER_PICK * budget)
     roles = add_evidence(spacing, looks, z, on_evidence, fps, aim)
-    roles |= add_anchors(spacing, looks, share * z, starts, aim == "count")
+    roles |= add_anchors(spacing, looks, np.minimum(share * z, _MOST_RELEVANCE), starts)
 
     picked: dict[int, Role] = {int(usable[i]): role for i, role in roles.items()}
     picked |= dict.fromkeys(fill, "fill")
@@ -73,9 +78,8 @@ def select(
     return Picks(indices, [picked[i] for i in indices], [0, *usable[starts[1:]].tolist()], share, skipped)
 
 
-def _usable(thumbnails: Any, k: int) -> tuple[NDArray[np.bool_], list[int]]:
+def _usable(thumbnails: NDArray[np.uint8], k: int) -> tuple[NDArray[np.bool_], list[int]]:
     """Return which frames are worth picking, and the least bad of the others if those are fewer than k."""
-    thumbnails = thumbnails if isinstance(thumbnails, np.ndarray) else thumbnails.cpu().numpy()
     is_blank = blank_frames(thumbnails)
     is_usable = ~(is_blank | fading_frames(thumbnails))
     if not is_usable.any():

@@ -10,6 +10,7 @@ Flags = NDArray[np.bool_]
 
 _DETAIL_LEVELS = 24  # a smaller range within a cell is noise or a gradient
 _MOST_OVERLAID = 0.15  # the share of the cells that logos and captions may take
+_MOST_TITLE = 0.25  # the same with a title
 _OVERLAY_NEIGHBOURS = range(-10, 11)
 _FADED_CONTRAST, _STEADY_CONTRAST = 0.7, 0.85  # as shares of a neighbour's
 _SAME_PICTURE, _OTHER_PICTURE, _MIX_FIT = 0.75, 0.6, 0.95  # correlations
@@ -37,6 +38,16 @@ def fading_frames(thumbnails: NDArray[np.uint8]) -> Flags:
 
     So whatever such a frame shows, a neighbour shows better.
     """
+    side = thumbnails.shape[2]
+    is_fading = _fading(thumbnails)
+    # A title fades in the middle of a flat picture, where a logo near the edge would outweigh it.
+    is_title = (thumbnails[:, 1] > _DETAIL_LEVELS).mean(axis=(1, 2)) <= _MOST_TITLE
+    if is_title.any():
+        is_fading |= is_title & _fading(thumbnails[..., side // 4 : -side // 4, side // 4 : -side // 4])
+    return is_fading
+
+
+def _fading(thumbnails: NDArray[np.uint8]) -> Flags:
     count = len(thumbnails)
     pictures = np.zeros((count + 2, thumbnails[0, 0].size), np.float32)  # with a flat one at each end
     pictures[1:-1] = thumbnails[:, 0].reshape(count, -1)

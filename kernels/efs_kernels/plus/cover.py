@@ -16,9 +16,7 @@ _SPREAD_WEIGHT = 0.8
 _NOVELTY_OF_TIME = 0.2  # what one uniform gap's distance from the picks adds to an event's novelty
 
 
-def add_anchors(
-    spacing: Spacing, looks: Floats, z: Floats, starts: Ints, is_counting: bool
-) -> dict[int, Role]:
+def add_anchors(spacing: Spacing, looks: Floats, z: Floats, starts: Ints) -> dict[int, Role]:
     """Make the picks that `spacing` has left, and return their roles.
 
     An event is worth more if it is long, relevant, and unlike the picks. So a brief outlier and a scene
@@ -29,7 +27,6 @@ def add_anchors(
         looks: The frames' compact features.
         z: Their standard scores, scaled by how much relevance should count.
         starts: The first position of each event.
-        is_counting: Whether each occurrence counts, so that an event loses nothing by looking like a pick.
     """
     looks, lengths = standardised(looks), np.diff([*starts, len(looks)])
     event_of = np.repeat(np.arange(len(starts)), lengths)
@@ -46,8 +43,7 @@ def add_anchors(
     novelty, has_pick = np.full(len(starts), _UNRELATED), np.zeros(len(starts), bool)
 
     def mark_as_shown(pick: int) -> None:
-        if not is_counting:
-            np.minimum(novelty, _squared(means - looks[pick]), out=novelty)
+        np.minimum(novelty, _squared(means - looks[pick]), out=novelty)
         novelty[event_of[pick]], has_pick[event_of[pick]] = 0, True
 
     for pick in spacing.picks:
