@@ -147,7 +147,7 @@ class Selector:
             method: `efs-plus`, the paper's `efs`, or a rival: `uniform`, `topk`, `mmr`, `bolt`, `aks`,
                 `kfc` or `wfs-sb`. The default is `efs-plus`, or `efs` if you give a parameter of that.
             **parameters: The method's parameters. For `efs-plus` there is:
-                focus: The share of k for the evidence, from 0 (only cover the video) to 1. The default,
+                focus: The share of k for the evidence, from 0 (cover the video evenly) to 1. The default,
                     `"auto"`, spends less when nothing stands out.
                 For `efs` they are:
                 events: The most events to cut the video into (10).

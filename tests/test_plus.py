@@ -87,7 +87,7 @@ def test_focus_sets_the_share_of_the_evidence():
     picks = [select_from_signals(features, scores, 12, focus=focus) for focus in (0, 0.25, 0.5, 1)]
     inside = [np.count_nonzero(names[chosen] == 20) for chosen in picks]
     assert inside[0] <= 1 and inside[1] >= 3 and inside[2] >= 6 and inside[3] >= 10
-    assert inside == sorted(set(inside)) and longest_gap(picks[0], 600) <= 1.7
+    assert inside == sorted(set(inside)) and longest_gap(picks[0], 600) <= 1.3
     assert plus.select(features, scores, 12, specificity=1).focus < plus.select(features, scores, 12).focus
 
 

@@ -14,7 +14,7 @@ class EfsPlus(Method):
     focus: float | str = parameter(
         "auto",
         Number(0, 1, word="auto"),
-        "The share of k for the evidence, from 0 (only cover the video) to 1.",
+        "The share of k for the evidence, from 0 (cover the video evenly) to 1.",
         exclusive=True,
     )
 

@@ -10,7 +10,7 @@ from efs_kernels.contract import Floats
 _FOCUS = (0.1, 0.45, 0.45, 0.6)
 _SPECIFICITIES = (1.1, 1.8, 2.2, 2.5)
 _PEAKS_OVER_NOISE = (1.0, 1.1, 1.2, 1.3)
-_GAP_BY_FOCUS = {0.45: 1.7, 0.6: 2.9, 0.9: 10}
+_GAP_BY_FOCUS = {0: 1.3, 0.1: 1.7, 0.45: 1.7, 0.6: 2.9, 0.9: 10}
 
 
 def choose_focus(scores: Floats, specificity: float | None) -> float:
