@@ -9,6 +9,7 @@ import numpy as np
 from efs_fast.base.errors import ArgumentError
 from efs_fast.base.timing import Timings
 from efs_fast.indexing.indexer import Call
+from efs_fast.indexing.video_rows import THUMBNAILS, Wanted
 from efs_fast.methods import DEFAULT_K
 from efs_fast.picking import pick_frames, score_frames
 from efs_fast.pipeline import Pipeline
@@ -29,14 +30,18 @@ class VideoIndex:
         candidates: How many frames there are to pick from.
         duration_seconds: The video's length.
         cached: Whether it was found in memory or on disk, with no model left to run.
+        is_complete: False if `Selector.find` found an index of release 0.1.0. Its first question with
+            `efs-plus` decodes the video once, to find the blank frames.
         timings: The seconds that each stage of making it took.
         warnings: Sentences about anything that affects its answers, such as damage in the video.
     """
 
-    def __init__(self, pipeline: Pipeline, call: Call, video: str, fps: float, span: Span) -> None:
-        """Fill the rows that the video lacks. This constructor is not part of the public interface."""
-        self._pipeline, self._call, self._span = pipeline, call, span
-        self._wanted = call.video.everything(pipeline.candidates(call, fps, span))
+    def __init__(
+        self, pipeline: Pipeline, call: Call, video: str, fps: float, span: Span, wanted: Wanted
+    ) -> None:
+        """Fill the `wanted` rows. This constructor is not part of the public interface."""
+        self._pipeline, self._call, self._span, self._wanted = pipeline, call, span, wanted
+        self.is_complete = THUMBNAILS in wanted.by_role
         self._frames = pipeline.decodable(call, self._wanted)
         self.video, self.fps, self.candidates = video, fps, len(self._frames)
         self.duration_seconds = call.video.timeline.duration_seconds
@@ -91,8 +96,8 @@ class VideoIndex:
         Scores rank the frames of one video for one question. They do not say whether something is there.
 
         Args:
-            question: What to score the frames against. It is read as for `select`, but a time in it does
-                not narrow the result.
+            question: What to score the frames against. It is read and checked as for `select`, but a
+                time in it does not narrow the result.
             options: The options of a multiple-choice question. Each is scored apart.
             literal: Score the question as it is, followed by the options, and read nothing into it.
 

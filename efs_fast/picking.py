@@ -46,10 +46,9 @@ def pick_frames(pipeline: Pipeline, call: Call, video: str, fps: float, request:
         request: The question and its arguments.
     """
     timeline, parameters = call.video.timeline, request.parameters
-    planned = pipeline.candidates(call, fps, request.span)
+    allowed = pipeline.candidates(call, fps, request.span)
     reading = Reading(request, timeline.duration_seconds)
-    if reading.named_spans:
-        planned = frames_near(reading.named_spans, planned, timeline, parameters.k)
+    planned = frames_near(reading.named_spans, allowed, timeline, parameters.k)
     # The method starts on all planned candidates even if some are known to be lost. Otherwise its picks
     # would depend on what earlier calls happened to decode.
     try:
@@ -57,7 +56,9 @@ def pick_frames(pipeline: Pipeline, call: Call, video: str, fps: float, request:
         picks = attempt.run(parameters, fps)
         examined = attempt.examined
     except _LostFrameError:
-        attempt = _Attempt(pipeline, call, pipeline.decodable(call, Wanted(planned)), reading)
+        decodable = pipeline.decodable(call, Wanted(allowed))
+        frames = frames_near(reading.named_spans, decodable, timeline, parameters.k)
+        attempt, planned = _Attempt(pipeline, call, frames, reading), np.union1d(planned, frames)
         picks, examined = attempt.run(parameters, fps), planned
 
     considered = replace(attempt.considered, focus=picks.focus, skipped=picks.skipped)

@@ -203,7 +203,8 @@ class Selector:
         self.pipeline.require_models()
         fps, part, timings = float(sampling_rate(fps)), span_of(start, end), Timings()
         call = self.pipeline.open(self._source(video), fps, timings, on_progress)
-        return VideoIndex(self.pipeline, call, os.fspath(video), fps, part)
+        wanted = call.video.everything(self.pipeline.candidates(call, fps, part))
+        return VideoIndex(self.pipeline, call, os.fspath(video), fps, part, wanted)
 
     def find(
         self,
@@ -243,10 +244,11 @@ class Selector:
             return None
         call = pipeline.open(source, fps, timings)
         wanted = call.video.everything(pipeline.candidates(call, fps, part))
-        is_found = (
-            call.video.has(wanted) if resident_only else pipeline.indexer.find(call, wanted.from_models)
-        )
-        return VideoIndex(pipeline, call, os.fspath(video), fps, part) if is_found else None
+        if not (call.video.has(wanted) if resident_only else pipeline.indexer.find(call, wanted.from_models)):
+            return None
+        if not call.video.can_load(wanted):  # a lookup must not decode, or wait for another video's indexing
+            wanted = wanted.from_models
+        return VideoIndex(pipeline, call, os.fspath(video), fps, part, wanted)
 
     def warm_up(self) -> None:
         """Load every model now, building its engine if need be, so that no later call has to.

@@ -111,6 +111,17 @@ def test_before_and_after_get_frames_on_that_side(aim, scene):
     assert np.count_nonzero(picked == scene) >= 2 and 20 in picked
 
 
+def test_one_poor_frame_does_not_end_the_scene():
+    features, scores, names = film()
+    scores[308], scores[312], features[308] = 0.05, 0.15, -features[308]
+    assert np.count_nonzero(names[plus.select(features, scores, 8, aim="before").indices] == 19) >= 2
+
+
+def test_a_summary_spends_nothing_on_a_peak():
+    picks = plus.select(*film()[:2], 16, aim="summary")
+    assert "evidence" not in picks.roles and longest_gap(picks.indices, 600) <= 1.3
+
+
 def test_any_size_gives_distinct_frames_in_order():
     rng = np.random.default_rng(0)
     for _ in range(300):

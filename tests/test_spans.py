@@ -9,7 +9,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import videos
-from efs_fast import ArgumentError, Query, Span
+from efs_fast import ArgumentError, ModelError, Query, Span
 from efs_fast.cli import app
 from efs_fast.methods import METHODS
 
@@ -49,6 +49,21 @@ def test_damage_outside_the_span_is_never_met(make_selector, minute):
     selector = make_selector()
     assert selector.select(minute, "a cat", end=30).warnings == []
     assert selector.select(minute, "a cat").warnings != []
+
+
+def test_a_time_on_a_lost_frame_gets_its_neighbours(make_selector, minute):
+    videos.zero_packet(minute, 208, rate=4)
+    selector = make_selector()
+    one, three = (selector.select(minute, "What is shown at 0:52?", k) for k in (1, 3))
+    assert (seconds(one), seconds(three)) == ([51], [50, 51, 53]) and one.warnings
+
+
+def test_scores_that_are_not_numbers_are_the_models_fault(make_selector, video, replace_run):
+    index = (selector := make_selector()).index(video)
+    replace_run(selector.pipeline.models.relevance.head, lambda run, *inputs: run(*inputs) * np.nan)
+    for ask in (index.select, index.scores):
+        with pytest.raises(ModelError, match="NaN"):
+            ask("a cat")
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -107,6 +107,13 @@ def test_an_old_index_gives_the_default_method_the_picks_of_a_new_one(make_selec
         assert is_first or found.timings["video_reading"] == 0
 
 
+def test_finding_an_old_index_decodes_nothing_until_the_default_method_needs_it(make_selector, old_cache):
+    selector = make_selector()
+    index = selector.find(SOUND, 2)
+    assert not index.is_complete and index.select("a cat", method="efs").timings["video_reading"] == 0
+    assert index.select("a cat").timings["video_reading"] > 0 and selector.find(SOUND, 2).is_complete
+
+
 def test_find_and_the_cache_commands_know_format_2(make_selector, old_cache, no_indexing):
     listed = json.loads(CliRunner().invoke(app, ["cache", "list", "--json"]).stdout)["indexes"]
     assert sorted((index["fps"], index["candidates"]) for index in listed) == [(0.5, 6), (1, 11), (2, 24)]
@@ -271,6 +278,9 @@ def test_a_half_finished_eval_goes_on_and_finds_its_file(models_by_name, monkeyp
     monkeypatch.setattr(Answering, "load", lambda *_: Answerer())
     (results,) = RELEASED.glob("questions.eval-*.jsonl")
     finish_job(results, "eval", "--model", "answerer", "-k", "2", "--events", "1,10", "--part-efs")
+
+    with_focus = ["eval", "questions.csv", "--model", "answerer", "-k", "2", "--focus", "0.3", *MODELS]
+    assert "focus 0.3" in CliRunner().invoke(app, with_focus).stdout.replace("=", " ")
 
     settings = SweepFlags(k=["2"], events=["1,10"], part_efs=True).settings()
     task = ["answerer", {"base_url": None, "max_tokens": 128, "max_side": 768}]

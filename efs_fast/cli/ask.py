@@ -1,5 +1,6 @@
 """`efs ask`."""
 
+from dataclasses import replace
 from time import perf_counter
 from typing import Annotated
 
@@ -13,6 +14,7 @@ from efs_fast.cli.method_flags import MethodFlags, ablation_flag
 from efs_fast.cli.options import Backend, with_flags
 from efs_fast.cli.output import print_json, print_line, reporting
 from efs_fast.cli.select import SelectOptions, Video
+from efs_fast.methods import PAPER_METHOD
 from efs_fast.question.parts import lettered, without_letters
 
 
@@ -40,6 +42,8 @@ def ask(
         with flags.tracing():
             with step(not flags.quiet, "Loading the answering model"):  # first, as a wrong name fails here
                 answerer = answering.load(model, backend.device)
+            if part_efs:  # an ablation of the paper's method
+                method = replace(method, **method.arguments(PAPER_METHOD))
             setting = {"fps": flags.fps, **flags.arguments(method)}
             if part_efs and is_general(answerer, question):
                 setting = as_uniform(setting)

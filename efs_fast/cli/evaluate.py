@@ -1,6 +1,8 @@
 """`efs eval`."""
 
 import sys
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +11,7 @@ from typer import Argument, Option
 
 from efs_fast.answering.evaluation import EvaluationWorker, summarise, with_answer_checked
 from efs_fast.base.digests import digest_of
-from efs_fast.base.errors import EfsError
+from efs_fast.base.errors import ArgumentError, EfsError
 from efs_fast.cli.answering import Answering, Model
 from efs_fast.cli.jobs import JobOptions, raise_failures
 from efs_fast.cli.method_flags import SweepFlags
@@ -46,9 +48,11 @@ def evaluate(
         # Spelled out, so that a new flag changes neither the results' keys nor their file's name.
         task = [model, {name: getattr(answering, name) for name in ("base_url", "max_tokens", "max_side")}]
         if out is None:
-            out = _default_results_file(annotations, job, backend, sweep.settings(PAPER_METHOD), task)
-            if not was_begun_by_first_release(out):
-                out = _default_results_file(annotations, job, backend, settings, task)
+            out = _default_results_file(annotations, job, backend, settings, task)
+            with suppress(ArgumentError):  # from flags that release 0.1.0 did not have
+                old_job, old_settings = replace(job, literal=False), sweep.settings(PAPER_METHOD)
+                earlier = _default_results_file(annotations, old_job, backend, old_settings, task)
+                out = earlier if was_begun_by_first_release(earlier) else out
         if not job.quiet:
             print(f"The answers go to {printable(out)}", file=sys.stderr)
         worker = partial(EvaluationWorker, partial(answering.load, model, backend.device))
@@ -64,7 +68,8 @@ def _default_results_file(
     """Return a name that the same command arrives at again, so that it resumes."""
     videos = job.videos and str(job.videos)
     about = [str(annotations.absolute()), videos, job.options, job.fps, backend.model_names()]
-    about += ["literal"] * job.literal
+    if job.literal:
+        about.append("literal")
     return Path(f"{annotations.stem}.eval-{digest_of([about, settings, task], sort_keys=False)[:8]}.jsonl")
 
 

@@ -22,7 +22,6 @@ from efs_fast.jobs.runner import Executor, Worker, in_process, run
 from efs_fast.jobs.unversioned_keys import present_keys, was_begun_by_first_release
 from efs_fast.methods import DEFAULT_METHOD, PAPER_METHOD
 from efs_fast.question.request import check_request
-from efs_fast.question.span import WHOLE_VIDEO
 from efs_fast.selector import Selector
 from efs_fast.video.plan import sampling_rate
 
@@ -96,7 +95,7 @@ class JobOptions:
         if was_begun_by_first_release(out):
             logger.warning(_AS_IT_BEGAN, out)
             settings, literal = settings_for(PAPER_METHOD), True
-            rows = [replace(row, span=WHOLE_VIDEO) for row in rows]
+            rows = [replace(row, start=None, end=None) for row in rows]
         for setting in settings:
             check_request("?", **{name: value for name, value in setting.items() if name != "part_efs"})
         if self.workers and self.ray is None:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from efs_fast.jobs.manifest import Row
@@ -70,7 +70,7 @@ def make_items(rows: list[Row], settings: list[Setting], models: object, task: o
         contexts.append((setting, identity, models if parameters.make_method().uses_models else None))
     keys = Keys()
     return [
-        Item(keys.next(row, astuple(row.span), *context, task), row, setting)
+        Item(keys.next(row, row.start, row.end, *context, task), row, setting)
         for row in rows
         for setting, *context in contexts
     ]

@@ -1,7 +1,6 @@
 """Videos and questions, from a user's manifest or from Video-MME's, LongVideoBench's or MLVU's file."""
 
 import json
-import math
 import os
 import re
 from collections.abc import Iterable
@@ -14,7 +13,6 @@ from typing import Any
 from efs_fast.base.errors import ArgumentError, EfsError
 from efs_fast.jobs.tables import Record, read_records
 from efs_fast.question.parts import without_letters
-from efs_fast.question.span import WHOLE_VIDEO, Span, span_of
 
 # The names that each column may have, in order of preference.
 _VIDEO_COLUMNS = ("video", "video_path", "video_name", "video_file", "videoid")
@@ -41,7 +39,8 @@ class Row:
         duration: The video's class of length, if the manifest has such classes.
         problem: Why the row cannot be used, or None if it can.
         source: An absolute name for the video. Unlike `path`, it does not depend on which files exist.
-        span: The part of the video that its `start` and `end` allow.
+        start: Its `start` as written, if it has one. `Selector.select` checks it.
+        end: The same for `end`.
     """
 
     number: int
@@ -56,12 +55,12 @@ class Row:
     duration: str | None = None
     problem: str | None = None
     source: str = ""
-    span: Span = WHOLE_VIDEO
+    start: str | None = None
+    end: str | None = None
 
     def arguments(self, literal: bool) -> dict[str, Any]:
         """Return the row's arguments of `Selector.select`, for a job that does or does not set `literal`."""
-        start, end = self.span.start_seconds, self.span.end_seconds
-        span = {"start": start, "end": end if end < math.inf else None}
+        span = {"start": self.start, "end": self.end}
         if literal or self.query == self.question:
             return {"question": self.query, **span}
         return {"question": self.question, "options": self.options, **span}
@@ -121,7 +120,6 @@ def _row(record: Record, folder: Path, manifest_stem: str, with_options: bool) -
         written_options: list[str] = []
         with nullcontext() if with_options else suppress(ValueError):
             written_options = _options(values)
-        span = span_of(values.get("start"), values.get("end"))
     except ValueError as error:
         return Row(*common_fields, full_question, problem=f"row {record.number} cannot be used: {error}")
 
@@ -144,8 +142,8 @@ def _row(record: Record, folder: Path, manifest_stem: str, with_options: bool) -
     duration = _text(values, "duration_group", "duration")
     if "duration_group" not in values and duration and not duration[0].isalpha():
         duration = None  # a length, not a class
-    task = _text(values, *_TASK_COLUMNS)
-    return Row(*common_fields, question, query, options, answer, task, duration, span=span)
+    task, start, end = _text(values, *_TASK_COLUMNS), _text(values, "start"), _text(values, "end")
+    return Row(*common_fields, question, query, options, answer, task, duration, start=start, end=end)
 
 
 def _locate(values: dict[str, Any], video: str, folder: Path, manifest_stem: str) -> Path:

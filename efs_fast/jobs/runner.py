@@ -26,7 +26,7 @@ class Worker:
 
     def select(self, row: Row, setting: Setting) -> Selection:
         """Select for a row. If this method has just failed on the row's video, fail again at once."""
-        attempt = row.path, row.span, setting["method"]
+        attempt = row.path, row.start, row.end, setting["method"]
         if attempt not in self._failed_videos:
             try:
                 arguments = row.arguments(setting.get("literal", False))

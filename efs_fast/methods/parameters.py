@@ -73,7 +73,7 @@ def resolve_parameters(k: int = DEFAULT_K, method: str | None = None, **given: A
             raise _unknown(name)
         values[name] = declared[name].check(name, value)
         if name not in own and declared[name].exclusive and values[name] != declared[name].default:
-            raise ArgumentError(f"{name} is not a step of the method {method}")
+            raise ArgumentError(f"{name} does not go with the method {method}")
     parameters: BaseParameters = Parameters(k, method, **values)
     parameters.make_method()  # the method may have checks of its own
     return parameters

@@ -143,12 +143,12 @@ class ModelPair:
     def embed(self, role: str, pictures: Tensor) -> Tensor:
         """Return one row for each resized picture, from the model in `role`. Call it inside `working`.
 
-        The role `thumbnails` takes the relevance model's pictures, and runs no model.
+        The role of the thumbnails takes the relevance model's pictures, and runs no model.
 
         Raises:
             ModelError: If a row holds NaN or infinity.
         """
-        if role == "thumbnails":
+        if role not in self.by_role:
             return thumbnails(pictures.to(self.device))
         model = self.by_role[role]
         rows = model.vision(pictures)
@@ -157,8 +157,13 @@ class ModelPair:
         return rows
 
     def score(self, row_batches: Iterable[Any], question: str) -> Tensor:
-        """Return the relevance to `question` of each of the relevance model's rows, arrays or tensors."""
+        """Return the relevance to `question` of each of the relevance model's rows, arrays or tensors.
+
+        Raises:
+            ModelError: If a score is NaN or infinite.
+        """
         with self.working():
             scores = self.relevance.score(map(torch.as_tensor, row_batches), question)
-            self.runtime.synchronize()
+            if not scores.isfinite().all():  # also waits for the device
+                raise ModelError("the relevance model's scores hold NaN or infinity")
             return scores

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from efs_fast.base.errors import ArgumentError
 from efs_fast.question.aim import find_aim
-from efs_fast.question.parts import split_options, split_sentences, without_letters
+from efs_fast.question.parts import split_options, split_sentences, without_letters, without_markup
 from efs_fast.question.request import MOST_OPTIONS, Request
 from efs_fast.question.span import WHOLE_VIDEO, Span
 from efs_fast.question.specificity import telling_sentences
-from efs_fast.question.times import asks_what_is_shown, find_times, with_reach
+from efs_fast.question.time_cues import asks_what_is_shown, may_give_a_place
+from efs_fast.question.times import find_times, with_reach
 from efs_kernels.plus import Aim
 
 
@@ -21,7 +22,8 @@ class Query:
         text: The part of the question that the frames were scored against.
         options: The answer options, each of which was scored apart.
         spans: The stretches that `start`, `end` and times in the question gave. Empty for the whole video.
-        aim: `before` or `after` if the question asks about that side of its scene, or `count` if it counts.
+        aim: `before` or `after` if the question asks about that side of its scene, `count` if it counts, or
+            `summary` if it asks about the whole video.
     """
 
     text: str
@@ -56,17 +58,21 @@ class Reading:
         if request.literal:
             self._sentences, self._options = [" ".join([request.question, *request.options])], []
             return
-        text, options = split_options(request.question)
+        text, options = split_options(without_markup(request.question))
         options = without_letters(request.options) or options
         self._options = [option for option in options if _has_words(option)][:MOST_OPTIONS]
         sentences = split_sentences(text)
-        without_times = [self._take_times(sentence, duration) for sentence in sentences]
-        self.named_spans = self._allowed_parts(with_reach(self.named_spans, " ".join(without_times)))
+        without_times = [
+            self._take_times(sentence, duration) if may_give else sentence
+            for sentence, may_give in zip(sentences, may_give_a_place(sentences), strict=True)
+        ]
+        if self.named_spans:
+            rest = " ".join(without_times)
+            self.named_spans = self._allowed_parts(with_reach(self.named_spans, rest, find_aim(rest)))
         self._sentences = list(filter(_has_words, without_times))
-        if not self._sentences or (
-            len(sentences) == 1 and not (text != request.question or self.named_spans)
-        ):
-            self._sentences = [request.question]  # to the letter, so that a bare question scores as typed
+        is_bare = len(sentences) == 1 and text == request.question and not self.named_spans
+        if is_bare or not self._sentences:
+            self._sentences = [request.question]  # to the letter, so that it scores as typed
 
     def query(self, specificity: Callable[[str], float] = lambda sentence: 0) -> Query:
         """Return the query.
@@ -81,17 +87,17 @@ class Reading:
         # "A man waves. What happens next?" has its aim in a sentence that names nothing.
         following = [s for s in sentences[sentences.index(kept[-1]) + 1 :][:1] if s.endswith("?")]
         aim = None if self._request.literal else find_aim(" ".join(kept + following))
-        spans = self.named_spans or [self._allowed] * (self._request.span != WHOLE_VIDEO)
-        return Query(" ".join(kept), self._options, spans, aim)
+        given_spans = [] if self._request.span == WHOLE_VIDEO else [self._allowed]
+        return Query(" ".join(kept), self._options, self.named_spans or given_spans, aim)
 
     def _take_times(self, sentence: str, duration: float) -> str:
         """Add a sentence's times to `named_spans`, and return it without them."""
         spans, rest = find_times(sentence, duration)
         if outside := [span for span in spans if not span.cut_to(self._allowed)]:
-            where = "the video" if self._request.span == WHOLE_VIDEO else "start and end"
+            where = "the video" if self._request.span == WHOLE_VIDEO else "the span in use"
             problem = f"the question's time {outside[0]} is outside {where} ({self._allowed})"
             if asks_what_is_shown(sentence):
-                raise ArgumentError(f"{problem}; to look for it as text, set literal")
+                raise ArgumentError(f"{problem}; to look for it as text, use the option literal")
             self.warnings.append(f"{problem}, so it was read as text")
             return sentence
         self.named_spans += spans

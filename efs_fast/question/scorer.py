@@ -16,7 +16,8 @@ _TOO_LONG = f"only the first and last {_MOST_TOKENS // 2} tokens of the question
 class Scorer:
     """Finds a question's query on some frames, and their scores for it.
 
-    A bare question takes one pass of the relevance model, and no text takes more than about fifty.
+    A bare question takes one pass of the relevance model, and the vague sentences three more if they are
+    needed and not remembered. No text takes more than about fifty.
 
     Args:
         reading: The question.

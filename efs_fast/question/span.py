@@ -14,6 +14,8 @@ from efs_fast.video.timeline import Timeline
 Time = float | str | None
 """Seconds, a time such as `1:30`, or None for the video's own start or end."""
 
+_LATEST_SECONDS = 1e18  # far beyond any video, and still a time that can be printed
+
 
 @dataclass(frozen=True, order=True)
 class Span:
@@ -51,7 +53,7 @@ def span_of(start: Time, end: Time) -> Span:
     """Return the span that a user's `start` and `end` give. Raise `ArgumentError` if they give none."""
     span = Span(_seconds("start", start, 0.0), _seconds("end", end, math.inf))
     if span.end_seconds <= span.start_seconds:
-        raise ArgumentError(f"end must be later than start; got {span.start_seconds:g} s and {end!r}")
+        raise ArgumentError(f"end must be later than start; got {start or 0} and {end}")
     return span
 
 
@@ -59,7 +61,7 @@ def _seconds(name: str, value: Time, default: float) -> float:
     if value is None:
         return default
     try:
-        return Number(0).check(name, parse_clock(value) if isinstance(value, str) else value)
+        return Number(0, _LATEST_SECONDS).check(name, parse_clock(value) if isinstance(value, str) else value)
     except (ValueError, OverflowError):
         raise ArgumentError(f"{name} must be seconds from 0, or a time such as 1:30; got {value!r}") from None
 
@@ -86,11 +88,13 @@ def frames_near(spans: list[Span], frames: Ints, timeline: Timeline, least: int)
     """Return those of `frames` that appear during `spans`, and the nearest others if that makes too few.
 
     Args:
-        spans: At least one span. Each gets a frame, however short it is.
+        spans: Each gets a frame, however short it is. With none, all of `frames` are returned.
         frames: Ascending frame indices.
         timeline: Their video's timeline.
         least: How many to return at least.
     """
+    if not spans:
+        return frames
     seconds = timeline.seconds_of(frames)
     distance = np.full(len(frames), np.inf)
     for span in spans:

@@ -6,6 +6,7 @@ prompts, and works in every language that the relevance model knows.
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
@@ -19,7 +20,8 @@ VAGUE_SENTENCES = (
 )
 
 _MOST_SENTENCES = 12
-_VAGUE, _SPECIFIC = 1.7, 2.8  # specificities
+# Specificities, set on the tuning half of docs/quality.md. Instructions seldom reach the second.
+_VAGUE, _DESCRIBING, _SPECIFIC = 1.7, 2.1, 2.8
 _NEARLY_AS_SPECIFIC = 0.8
 _OPTION_WEIGHT = 0.25
 # By the question's specificity: how high an option alone can raise a frame, as a share of the peak.
@@ -66,6 +68,9 @@ def telling_sentences(sentences: list[str], specificity: Callable[[str], float])
     asking = [sentence for sentence in found if is_asking(sentence)] or list(found)
     best = max(found[sentence] for sentence in asking)
     kept = {sentence for sentence in found if found[sentence] > max(best, _SPECIFIC)}
+    # "There is a dog. What is it doing?" names its subject just before it asks.
+    just_before = [first for first, second in pairwise(sentences) if found.get(second) == best]
+    kept |= {sentence for sentence in just_before if found.get(sentence, 0) > max(best, _DESCRIBING)}
     if best > _VAGUE or not kept:
         least = min(best, max(_NEARLY_AS_SPECIFIC * best, _SPECIFIC))
         kept |= {sentence for sentence in asking if found[sentence] >= least}

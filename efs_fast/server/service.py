@@ -178,7 +178,8 @@ class Service:
 
     def _find(self, path: Path, fps: float, start: Time, end: Time) -> VideoIndex | None:
         check_video(path)  # a bad video is not hashed, and does not queue behind a good one
-        return self.selector.find(path, fps, start=start, end=end)
+        index = self.selector.find(path, fps, start=start, end=end)
+        return index if index and index.is_complete else None
 
     def _make(self, path: Path, fps: float, start: Time, end: Time) -> VideoIndex:
         def on_progress(done: int, count: int) -> None:

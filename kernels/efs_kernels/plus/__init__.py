@@ -1,4 +1,4 @@
-"""The method efs-plus on arrays, as docs/method.md describes it. Its work grows with N x k, not N x N."""
+"""The method efs-plus on arrays, as docs/efs-plus.md describes it. Its work grows with N x k, not N x N."""
 
 from typing import Any
 
@@ -60,6 +60,8 @@ def select(
     is_usable, fill = (np.ones(count, bool), []) if thumbnails is None else _usable(thumbnails, k)
     usable = np.flatnonzero(is_usable)
     looks, scores = compact(features, lengths)[usable], scores[usable]
+    if focus is None and aim == "summary":
+        focus = 0
     share = choose_focus(scores, specificity) if focus is None else focus
     if focus is None and aim == "count" and thumbnails is not None:
         scores, share = for_a_count(scores, thumbnails[usable], share)

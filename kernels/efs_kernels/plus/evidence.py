@@ -8,8 +8,8 @@ from efs_kernels.contract import Floats, Role
 from efs_kernels.plus.events import likeness
 from efs_kernels.plus.spacing import Spacing
 
-Aim = Literal["before", "after", "count"]
-"""What a question wants beyond its scene: what comes on one side of it, or every occurrence."""
+Aim = Literal["before", "after", "count", "summary"]
+"""What a question wants beyond its scene: what comes on one side of it, every occurrence, or all scenes."""
 
 _TEMPERATURE = 0.5  # a frame this many deviations lower weighs 1 / e as much
 _DISCOUNT, _DISCOUNT_SECONDS, _LIKENESS_POWER = 0.7, 1.5, 4
@@ -46,7 +46,9 @@ def add_evidence(
         aim: With `before` or `after`, half of the picks go to that side of the best scene.
     """
     seconds, peak = np.arange(len(z)) / fps, int(z.argmax())
-    outside = np.flatnonzero(z < _SCENE_LEVEL * z[peak])
+    is_inside = z >= _SCENE_LEVEL * z[peak]
+    is_inside[1:-1] |= is_inside[:-2] & is_inside[2:]  # one poor frame does not end a scene
+    outside = np.flatnonzero(~is_inside)
     before, after = outside[outside < peak].max(initial=-1), outside[outside > peak].min(initial=len(z))
     step = max(round(_SIDE_STEP_SECONDS * fps), 1)
     sides = {"before": range(before, -1, -step), "after": range(after, len(z), step)}

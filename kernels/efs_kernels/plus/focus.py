@@ -6,6 +6,7 @@ import numpy as np
 
 from efs_kernels.contract import Floats
 
+# These constants, like the weights of the other steps, were set on the tuning halves of docs/quality.md.
 # The focus has a plateau for doubtful cases. There the evidence gets depth, and the gaps stay under 2.
 _FOCUS = (0.1, 0.45, 0.45, 0.6)
 _SPECIFICITIES = (1.1, 1.8, 2.2, 2.5)
