@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import videos
 from efs_fast import ArgumentError, select_from_signals
+from efs_fast.base.blas import one_blas_thread
 from efs_fast.methods.parameters import resolve_parameters
 from efs_fast.models.thumbnails import thumbnails
 from efs_kernels import plus
@@ -156,6 +158,19 @@ def test_tensors_and_any_scale_give_the_same_picks(device):
     assert select_from_signals(*(torch.tensor(a, device=device) for a in (features, scores))) == expected
     for scale in (1e-25, 1e25):
         assert select_from_signals((features * scale).astype(np.float32), scores * scale) == expected
+
+
+def test_blas_gets_its_threads_back_when_the_last_selection_ends():
+    def threads():
+        return max(pool["num_threads"] for pool in threadpool_info() if "numpy" in pool["filepath"])
+
+    first, second = one_blas_thread(), one_blas_thread()
+    with threadpool_limits(2, "blas"):
+        first.__enter__()
+        with second:
+            first.__exit__(None, None, None)
+            assert threads() == 1
+        assert threads() == 2
 
 
 def test_memory_grows_with_the_frames_and_not_with_their_square():

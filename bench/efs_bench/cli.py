@@ -95,7 +95,10 @@ def selection(
 
     with reporting():
         results = compare_kernels(candidates, width, k, rounds)
-    rows = [(name, f"{cost.wall_seconds * 1e3:.2f}", same) for name, (cost, same) in results.items()]
+    rows = [
+        (name, f"{cost.wall_seconds * 1e3:.2f}", "" if same is None else same)
+        for name, (cost, same) in results.items()
+    ]
     print_table(["kernels", "ms", "picks equal the reference's"], rows, left=["kernels"])
 
 

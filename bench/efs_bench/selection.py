@@ -25,8 +25,8 @@ def made_up_signals(candidates: int, width: int) -> tuple[np.ndarray, np.ndarray
     return features.astype(np.float32), rng.normal(size=candidates).astype(np.float32)
 
 
-def compare_kernels(candidates: int, width: int, k: int, rounds: int) -> dict[str, tuple[Cost, bool]]:
-    """Time the CPU kernels and the baseline's NumPy selection on synthetic signals.
+def compare_kernels(candidates: int, width: int, k: int, rounds: int) -> dict[str, tuple[Cost, bool | None]]:
+    """Time the CPU kernels, the baseline's NumPy selection and efs-plus on synthetic signals.
 
     Args:
         candidates: Number of feature vectors.
@@ -36,6 +36,7 @@ def compare_kernels(candidates: int, width: int, k: int, rounds: int) -> dict[st
 
     Returns:
         For each implementation's name, its median cost and whether its picks equal the reference's.
+        For efs-plus, which is another method, that is None.
     """
     signals = made_up_signals(candidates, width)
     rivals: dict[str, Callable[[], object]] = {
@@ -45,6 +46,8 @@ def compare_kernels(candidates: int, width: int, k: int, rounds: int) -> dict[st
     }
     rivals["vectorised NumPy"] = partial(numpy_selection.select, *signals, Params(k=k))
     picks = {name: run() for name, run in rivals.items()}  # this first run also compiles the kernels
+    same = {name: picks[name] == picks["reference"] for name in picks}
+    rivals["efs-plus"] = partial(select_from_signals, *signals, k=k, method="efs-plus")
     # The reference is not timed: it is written for clarity, and takes seconds.
     costs = interleaved({name: run for name, run in rivals.items() if name != "reference"}, rounds)
-    return {name: (cost, picks[name] == picks["reference"]) for name, cost in costs.items()}
+    return {name: (cost, same.get(name)) for name, cost in costs.items()}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from efs_fast.base.arguments import Number
+from efs_fast.base.blas import one_blas_thread
 from efs_fast.methods.interface import Candidates, Method, Need, Rounds, parameter
 from efs_kernels import plus
 
@@ -22,13 +23,14 @@ class EfsPlus(Method):
         """Ask once for all that is known of every candidate, and pick."""
         focus, everything = None if isinstance(self.focus, str) else self.focus, candidates.all
         evidence = yield Need(everything, everything, thumbnails=everything, specificity=focus is None)
-        return plus.select(
-            evidence.features,
-            evidence.scores,
-            k,
-            focus=focus,
-            fps=candidates.fps,
-            thumbnails=evidence.thumbnails,
-            specificity=evidence.specificity,
-            aim=evidence.aim,
-        )
+        with one_blas_thread():
+            return plus.select(
+                evidence.features,
+                evidence.scores,
+                k,
+                focus=focus,
+                fps=candidates.fps,
+                thumbnails=evidence.thumbnails,
+                specificity=evidence.specificity,
+                aim=evidence.aim,
+            )
