@@ -15,7 +15,7 @@ from efs_bench.quality.montage import RATE, Clip, Shot, plan_shots
 from efs_bench.quality.scoring import marks
 from efs_bench.selection import made_up_signals
 from efs_bench.signals import signals_of
-from efs_fast import ArgumentError, sample_frames, select_from_signals
+from efs_fast import ArgumentError, Selector, sample_frames, select_from_signals
 from efs_fast.methods import METHODS
 from efs_fast.methods.efs import DETECTORS
 from efs_fast.methods.interface import Candidates, Evidence, run_rounds
@@ -299,7 +299,9 @@ def test_marks():
 
 @pytest.mark.needs("scenedetect")
 @pytest.mark.needs("pywt")
-def test_the_quality_benchmark_knows_where_its_needles_are(tiny, tmp_path):
+def test_the_quality_benchmark_knows_where_its_needles_are(tiny, tmp_path, monkeypatch):
+    index, indexes = Selector.index, []
+    monkeypatch.setattr(Selector, "index", lambda *given: indexes.append(index(*given)) or indexes[-1])
     for n in range(4):
         videos.write(tmp_path / f"{n}.mp4", 20, draw=lambda *_, n=n: videos.picture(n + 1, n)[:72])
     (tmp_path / "questions.csv").write_text("video,question\n" + "".join(f"{n}.mp4,q{n}\n" for n in range(4)))
@@ -309,6 +311,7 @@ def test_the_quality_benchmark_knows_where_its_needles_are(tiny, tmp_path):
     assert all(
         row in result.stdout for row in [*METHODS, "efs, partition hash", "efs, 0.25 fps", "Redundancy"]
     )
+    assert [index.cached for index in indexes] == [False] * 3  # or their times would mean nothing
     frames = list(sample_frames(tmp_path / "kept/montage-0.mp4", RATE))
     for line in map(json.loads, (tmp_path / "kept/questions.jsonl").read_text().splitlines()):
         start, end = (round(RATE * seconds) for seconds in line["needle_seconds"])

@@ -50,12 +50,14 @@ def measure_quality(
         ways |= {f"efs, {name} {v}": {name: v} for name, values in _ABLATIONS.items() for v in values}
     for arguments in ways.values():
         resolve_parameters(**arguments)  # a missing library must not show minutes later
-    selectors = [backend.selector(quiet=True, cache=False)]
-    runs = [("efs", selectors[0], 1.0, ways)]
-    runs += [(name := f"efs, {fps} fps", selectors[0], fps, {name: ways["efs"]}) for fps in _LOWER_FPS]
+    runs = [("efs", backend, 1.0, ways)]
+    runs += [(name := f"efs, {fps} fps", backend, fps, {name: ways["efs"]}) for fps in _LOWER_FPS]
     if int8:
-        selectors.append(replace(backend, engine="auto", precision="int8").selector(quiet=True, cache=False))
-        runs.append(("efs, int8", selectors[1], 1.0, {"efs, int8": ways["efs"]}))
+        runs.append(
+            ("efs, int8", replace(backend, engine="auto", precision="int8"), 1.0, {"efs, int8": ways["efs"]})
+        )
+    # One for each run, or a lower fps would find its rows in memory and seem to take no time.
+    selectors = [its_backend.selector(quiet=True, cache=False) for _, its_backend, *_ in runs]
     for selector in selectors:
         selector.warm_up()
 
@@ -65,7 +67,7 @@ def measure_quality(
     with step(True, "Montages", len(montages) * len(runs)) as advance:
         for seed, (path, shots) in zip(seeds, montages.items(), strict=True):
             write_montage(shots, path)
-            for name, selector, fps, its_ways in runs:
+            for selector, (name, _, fps, its_ways) in zip(selectors, runs, strict=True):
                 index = selector.index(path, fps)
                 indexing[name] += index.timings["total"]
                 for way, k, marked in _marked(signals_of(selector, path, fps), fps, shots, its_ways, seed):

@@ -7,6 +7,7 @@ from typing import Any
 
 from efs_fast.base.clock import clock
 from efs_fast.base.errors import ArgumentError, EfsError, require
+from efs_fast.methods import METHODS
 from efs_fast.results.considered import Considered
 from efs_fast.results.report import figures
 
@@ -50,7 +51,7 @@ def write_report(selection: dict[str, Any], considered: Considered, path: Path, 
     environment.filters["clock"] = lambda seconds: clock(seconds)[:-1]
     page = environment.get_template("page.html").render(
         selection=selection,
-        settings=selection["parameters"] | selection["config"],
+        settings=_own_parameters(selection["parameters"]) | selection["config"],
         answer=answer,
         **figures.draw(selection, considered),
     )
@@ -60,3 +61,9 @@ def write_report(selection: dict[str, Any], considered: Considered, path: Path, 
             Path(aside, "page").replace(path)
     except OSError as error:
         raise EfsError(f"cannot write the report to {path}: {error.strerror}") from error
+
+
+def _own_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the parameters of other methods."""
+    names = ["fps", "k", "method", *METHODS[parameters["method"]].parameters()]
+    return {name: parameters[name] for name in names}
