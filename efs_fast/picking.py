@@ -85,25 +85,26 @@ def pick_frames(pipeline: Pipeline, call: Call, video: str, fps: float, request:
 
 def score_frames(pipeline: Pipeline, call: Call, frames: Ints, request: Request) -> Floats:
     """Return the relevance of `frames`, which must all decode, as users see it."""
-    with _Attempt(pipeline, call, frames, Reading(request, call.video.timeline.duration_seconds)) as attempt:
+    attempt = _Attempt(pipeline, call, frames, Reading(request, call.video.timeline.duration_seconds))
+    with attempt.ahead_of_indexing:
         attempt.provide(Need(scores=np.arange(len(frames))))
     return attempt.considered.relevance
 
 
-class _Attempt(ExitStack):
+class _Attempt:
     """One run of a method on the candidates with the frame indices `frames`.
 
-    Once it has scored them, it keeps indexing waiting until it is closed.
+    Attributes:
+        ahead_of_indexing: Keeps indexing waiting, from when the candidates are scored until it is closed.
     """
 
     def __init__(self, pipeline: Pipeline, call: Call, frames: Ints, reading: Reading) -> None:
-        super().__init__()
         self._pipeline, self._call, self._frames, self._reading = pipeline, call, frames, reading
         self.considered = Considered(call.reader, frames, relevance=np.full(len(frames), np.nan))
         self.examined = frames[:0]
         self.used_rows: dict[str, Ints] = {}
         self.scorer: Scorer | None = None
-        self._is_quick = True
+        self.ahead_of_indexing, self._is_quick = ExitStack(), True
 
     def run(self, parameters: BaseParameters, fps: float) -> Picks:
         method, reader, models = parameters.make_method(), self._call.reader, self._pipeline.models
@@ -111,14 +112,15 @@ class _Attempt(ExitStack):
         with self._call.timings.start_up:
             kernels = load_kernels(self._pipeline.config.kernels if models else "reference")
         scenes = partial(scene_starts, reader.source, reader.timeline, self._frames.tolist())
+        # A video with a lower frame rate than `fps` has only its own frames as candidates.
         fps = min(fps, (len(reader.timeline.ticks) - 1) / reader.timeline.duration_seconds)
         rounds = method.select(Candidates(len(self._frames), kernels, scenes, fps), parameters.k)
         on_device = models.working() if models else nullcontext()
-        with self, on_device, reraise(KernelError, ModelError):
+        with self.ahead_of_indexing, on_device, reraise(KernelError, ModelError):
             return run_rounds(rounds, self.provide, self._call.timings.selection)
 
     def provide(self, need: Need) -> Evidence:
-        self.close()  # or filling rows would wait for this very question
+        self.ahead_of_indexing.close()  # or filling rows would wait for this very question
         positions = {"structure": need.features, "relevance": need.scores, THUMBNAILS: need.thumbnails}
         by_role = {role: self._frames[wanted] for role, wanted in positions.items() if len(wanted)}
         is_needed = np.zeros(len(self._frames), bool)
@@ -138,7 +140,7 @@ class _Attempt(ExitStack):
         if len(need.features) == len(self._frames):
             self.considered = replace(self.considered, features=features)
         if not self._is_quick:
-            self.close()
+            self.ahead_of_indexing.close()
         return replace(evidence, features=features, thumbnails=thumbnails)
 
     def _score(self, need: Need) -> Evidence:
@@ -156,7 +158,7 @@ class _Attempt(ExitStack):
                 video.part_scores.put(key, scores := compute())
             return scores
 
-        self.enter_context(pipeline.indexer.right_of_way.question())
+        self.ahead_of_indexing.enter_context(pipeline.indexer.right_of_way.question())
         with self._call.timings.semantic_signal:
             self.scorer = scorer = Scorer(self._reading, score, model.tokenizer.shortened, remembered)
             display_scores = model.display_scores(scorer.scores)

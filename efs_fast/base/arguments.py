@@ -55,7 +55,9 @@ class Number:
             return self.word
         if _is_between(value, Real, self.least, self.most) and (value < math.inf or not self.finite):
             return float(value)
-        number = f"{self.word} or a number" if self.word else "a finite number" if self.finite else "a number"
+        number = "a finite number" if self.finite else "a number"
+        if self.word:
+            number = f"{self.word} or a number"
         raise _refusal(name, f"{number}, {_range(self.least, self.most)}", value)
 
 

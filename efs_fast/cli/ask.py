@@ -1,6 +1,5 @@
 """`efs ask`."""
 
-from dataclasses import replace
 from time import perf_counter
 from typing import Annotated
 
@@ -14,7 +13,7 @@ from efs_fast.cli.method_flags import MethodFlags, ablation_flag
 from efs_fast.cli.options import Backend, with_flags
 from efs_fast.cli.output import print_json, print_line, reporting
 from efs_fast.cli.select import SelectOptions, Video
-from efs_fast.methods import PAPER_METHOD
+from efs_fast.methods import DEFAULT_METHOD, PAPER_METHOD
 from efs_fast.question.parts import lettered, without_letters
 
 
@@ -42,9 +41,8 @@ def ask(
         with flags.tracing():
             with step(not flags.quiet, "Loading the answering model"):  # first, as a wrong name fails here
                 answerer = answering.load(model, backend.device)
-            if part_efs:  # an ablation of the paper's method
-                method = replace(method, **method.arguments(PAPER_METHOD))
-            setting = {"fps": flags.fps, **flags.arguments(method)}
+            default_method = PAPER_METHOD if part_efs else DEFAULT_METHOD  # Part EFS is an ablation of efs
+            setting = {"fps": flags.fps, **flags.arguments(method, default_method)}
             if part_efs and is_general(answerer, question):
                 setting = as_uniform(setting)
             with backend.selector_for([str(setting["method"])], flags.quiet, cache=flags.cache) as selector:

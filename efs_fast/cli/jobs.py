@@ -14,7 +14,7 @@ from typer.core import TyperCommand
 
 from efs_fast.base.errors import ArgumentError, EfsError, ModelError
 from efs_fast.base.progress import step
-from efs_fast.cli.options import AsItIs, Backend, Fps, Quiet, uses_models
+from efs_fast.cli.options import Backend, Fps, LiteralFlag, Quiet, uses_models
 from efs_fast.jobs.items import Setting, make_items
 from efs_fast.jobs.manifest import Row, read_manifest
 from efs_fast.jobs.results import Result, Results
@@ -52,7 +52,7 @@ class JobOptions:
         Path | None, Option(metavar="DIR", help="Where the videos are; by default beside the manifest.")
     ] = None
     options: Annotated[bool, Option(help="Let a question's answer options help to find its frames.")] = True
-    literal: AsItIs = False
+    literal: LiteralFlag = False
     fps: Fps = 1.0
     quiet: Quiet = False
     ray: Annotated[

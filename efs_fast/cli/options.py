@@ -26,7 +26,7 @@ Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 Fps = Annotated[float, Option(help="Candidate frames per second of video.")]
 Start = Annotated[str | None, Option(metavar="TIME", help="Use the video only from here on: 90 or 1:30.")]
 End = Annotated[str | None, Option(metavar="TIME", help="Use the video only until here.")]
-AsItIs = Annotated[
+LiteralFlag = Annotated[
     bool,
     Option("--literal", help="Score the text as it is, and do not look for the question or times in it."),
 ]

@@ -10,10 +10,10 @@ from typer import Argument, Option
 from efs_fast.base import trace
 from efs_fast.base.clock import clock
 from efs_fast.cli.method_flags import MethodFlags
-from efs_fast.cli.options import AsItIs, Backend, End, Fps, Json, K, Quiet, Start, with_flags
+from efs_fast.cli.options import Backend, End, Fps, Json, K, LiteralFlag, Quiet, Start, with_flags
 from efs_fast.cli.output import print_json, print_line, print_table, reporting
 from efs_fast.cli.save import check_folder, save_frames
-from efs_fast.methods import DEFAULT_K
+from efs_fast.methods import DEFAULT_K, DEFAULT_METHOD
 from efs_fast.question.query import Query
 from efs_fast.question.request import check_request
 from efs_fast.results.config import NO_MODELS
@@ -36,7 +36,7 @@ class SelectOptions:
     ] = None
     start: Start = None
     end: End = None
-    literal: AsItIs = False
+    literal: LiteralFlag = False
     as_json: Json = False
     out: Annotated[Path | None, Option(metavar="DIR", help="Also save the frames there, as PNG.")] = None
     report: Annotated[
@@ -49,10 +49,10 @@ class SelectOptions:
     quiet: Quiet = False
     cache: Annotated[bool, Option(help="Read and write the index on disk.", rich_help_panel="Cache")] = True
 
-    def arguments(self, method: MethodFlags) -> dict[str, Any]:
+    def arguments(self, method: MethodFlags, default_method: str = DEFAULT_METHOD) -> dict[str, Any]:
         """Return the arguments of `Selector.select` that follow the question, except `fps`."""
         names = ("k", "options", "start", "end", "literal")
-        return {name: getattr(self, name) for name in names} | method.arguments()
+        return {name: getattr(self, name) for name in names} | method.arguments(default_method)
 
     def check(self, video: str, question: str, method: MethodFlags) -> None:
         """Refuse whatever can be refused quickly, before any model is loaded."""

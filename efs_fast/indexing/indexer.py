@@ -151,10 +151,11 @@ class Indexer:
         source, total = call.reader.source, len(wanted.frames)
         missing = call.video.missing_rows(wanted)
         with call.timings.start_up:
-            for role in call.video.missing_rows(wanted.from_models):
+            for role in (role for role in missing if role != THUMBNAILS):
                 call.cached = False
                 self._models.load_vision(role)
-        if "relevance" in missing:  # thumbnails cost nothing now, and a whole decoding later
+        # Make thumbnails from these pictures even if nobody asked. Later they would need another decoding.
+        if "relevance" in missing:
             lacking = call.video.by_role[THUMBNAILS].missing_everywhere(missing["relevance"])
             if len(lacking := np.union1d(missing.get(THUMBNAILS, lacking), lacking)):
                 missing[THUMBNAILS] = lacking

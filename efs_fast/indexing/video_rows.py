@@ -25,7 +25,7 @@ SIGNAL_VERSION = 3
 # The rows that are not a model's. They are made from the relevance model's pictures, in any precision.
 THUMBNAILS, THUMBNAIL_VARIANT = "thumbnails", "bytes"
 
-_PART_SCORES_KEPT = 64  # more than one question can have
+_PART_SCORES_KEPT = 64  # enough for all the sentences and options of one question
 
 
 @dataclass(frozen=True)

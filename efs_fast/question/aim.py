@@ -38,4 +38,6 @@ _PATTERNS = {
 def find_aim(text: str) -> Aim | None:
     """Return the question's aim. One that asks about both sides of its scene has none."""
     found = [aim for aim, pattern in _PATTERNS.items() if pattern.search(text)]
-    return "count" if "count" in found else found[0] if len(found) == 1 else None
+    if "count" in found:
+        return "count"
+    return found[0] if len(found) == 1 else None

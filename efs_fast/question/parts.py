@@ -1,4 +1,4 @@
-"""Takes typed text apart into sentences and answer options. It goes by punctuation, and knows no words."""
+"""Takes typed text apart into sentences and answer options. It goes by punctuation and labels."""
 
 import re
 from collections.abc import Iterator
@@ -50,11 +50,12 @@ def _take_list(text: str, are_items: bool = False) -> tuple[str, list[str]]:
     """Return the text without its most likely list of options, and the list's entries."""
     for start, end, entries, is_lettered in _lists(text):
         before, after = split_sentences(text[:start]), split_sentences(text[end:])
+        follows_a_question = any(map(is_asking, before))
         # Numbers and bullets also list rules and questions. Options follow their question.
-        is_rules = not any(map(is_asking, before)) and (
+        is_rules = not follows_a_question and (
             any(map(is_asking, after)) or entries[0].rstrip().endswith(".")
         )
-        is_inside_a_question = is_asking(entries[-1]) and not any(map(is_asking, before))
+        is_inside_a_question = is_asking(entries[-1]) and not follows_a_question
         if not (before or after) or is_inside_a_question:
             continue
         if is_lettered or are_items or not (is_rules or any(map(is_asking, entries))):
@@ -100,7 +101,7 @@ def split_sentences(text: str) -> list[str]:
         is_quoted[quote.start() : quote.end()] = b"\1" * len(quote[0])
     ends = [end.end() for end in _SENTENCE_END.finditer(text) if not is_quoted[end.start()]]
     sentences = (" ".join(text[start:end].split()) for start, end in pairwise([0, *ends, len(text)]))
-    return [sentence for sentence in sentences if any(map(str.isalnum, sentence))]
+    return [sentence for sentence in sentences if has_words(sentence)]
 
 
 def without_letters(options: list[str]) -> list[str]:
@@ -113,6 +114,11 @@ def without_letters(options: list[str]) -> list[str]:
 def lettered(options: list[str]) -> list[str]:
     """Return each option as a line that begins with its letter."""
     return [f"{letter}. {option}" for letter, option in zip(ascii_uppercase, options, strict=False)]
+
+
+def has_words(text: str) -> bool:
+    """Return whether a text holds a letter or a digit."""
+    return any(map(str.isalnum, text))
 
 
 def is_asking(sentence: str) -> bool:

@@ -1,11 +1,11 @@
-"""From a request to what is looked for: first when, by the text alone, and then what, on the video."""
+"""Turns a request into a query. Its text alone gives the spans, and the video decides which sentence asks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from efs_fast.base.errors import ArgumentError
 from efs_fast.question.aim import find_aim
-from efs_fast.question.parts import split_options, split_sentences, without_letters, without_markup
+from efs_fast.question.parts import has_words, split_options, split_sentences, without_letters, without_markup
 from efs_fast.question.request import MOST_OPTIONS, Request
 from efs_fast.question.span import WHOLE_VIDEO, Span
 from efs_fast.question.specificity import telling_sentences
@@ -60,7 +60,7 @@ class Reading:
             return
         text, options = split_options(without_markup(request.question))
         options = without_letters(request.options) or options
-        self._options = [option for option in options if _has_words(option)][:MOST_OPTIONS]
+        self._options = [option for option in options if has_words(option)][:MOST_OPTIONS]
         sentences = split_sentences(text)
         without_times = [
             self._take_times(sentence, duration) if may_give else sentence
@@ -69,7 +69,7 @@ class Reading:
         if self.named_spans:
             rest = " ".join(without_times)
             self.named_spans = self._allowed_parts(with_reach(self.named_spans, rest, find_aim(rest)))
-        self._sentences = list(filter(_has_words, without_times))
+        self._sentences = list(filter(has_words, without_times))
         is_bare = len(sentences) == 1 and text == request.question and not self.named_spans
         if is_bare or not self._sentences:
             self._sentences = [request.question]  # to the letter, so that it scores as typed
@@ -105,7 +105,3 @@ class Reading:
 
     def _allowed_parts(self, spans: list[Span]) -> list[Span]:
         return sorted({part for span in spans if (part := span.cut_to(self._allowed))})
-
-
-def _has_words(text: str) -> bool:
-    return any(map(str.isalnum, text))

@@ -69,8 +69,8 @@ def _checked_options(options: Any) -> list[str]:
     if options is None:
         return []
     is_list = isinstance(options, Iterable) and not isinstance(options, str | bytes | Mapping)
-    listed = list(options) if is_list else [None]
-    if not all(isinstance(option, str | Real) for option in listed):
+    listed = list(options) if is_list else []
+    if not (is_list and all(isinstance(option, str | Real) for option in listed)):
         raise ArgumentError('options must be a list of texts, such as ["red", "blue"]')
     if len(listed) > MOST_OPTIONS:
         raise ArgumentError(f"there are {len(listed)} options, and the limit is {MOST_OPTIONS}")

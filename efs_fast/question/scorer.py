@@ -56,6 +56,7 @@ class Scorer:
 
     @property
     def _background(self) -> Background:
+        # Not a `cached_property`: in Python 3.11, its lock would make all questions wait for each other.
         if self._known_background is None:
             self._known_background = Background(list(map(self._score_part, VAGUE_SENTENCES)))
         return self._known_background

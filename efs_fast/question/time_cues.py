@@ -4,13 +4,14 @@ import re
 
 from efs_fast.question.parts import QUOTED, is_asking
 
-# The time is what something in the picture says, unless that is the question: "does the clock show at".
-_SHOWN = re.compile(
+# After these words a time is a time of day, except in a question such as "What does the clock show at 1:45?".
+_CLOCK_OR_SCHEDULE = re.compile(
     r"\b(?:clocks?|(?:wrist|stop|the |a |his |her )watch|timer|countdown|alarm|scoreboard"
     r"|schedule\w*|timetable|says|said|reads|opens|closes|departs|due|wakes?|meeting|appointment"
     r"|(?:train|bus|flight) (?:leave|arrive|depart)s?|on \w+day)\b(?!.*\b(?:show|read|say|display) $)",
     re.IGNORECASE,
 )
+# "I have to leave at 5:30" is about the person who asks, unless the clause goes on to the video.
 _ABOUT_ASKER = re.compile(
     r"\b(?:i|we|my|our)\b(?!.*\b(?:wh\w+|how|show\w*|happen\w*|see|saw|video|clip|screen|frame|scene))",
     re.IGNORECASE,
@@ -64,7 +65,7 @@ def is_a_place(time: re.Match[str]) -> bool:
     is_verse = time[0][0].isdigit() and re.search(r" [A-Z][a-z]+ $", before)  # "John 3:16-3:18"
     is_left_out = _LEFT_OUT.search(before) and not time[0].lower().startswith("at ")
     is_length = _LASTING.search(before) and not re.search(r"^at |:", time[0], re.IGNORECASE)
-    is_of_day = _SHOWN.search(clause) or _ABOUT_ASKER.search(clause)
+    is_of_day = _CLOCK_OR_SCHEDULE.search(clause) or _ABOUT_ASKER.search(clause)
     is_aside = _EXAMPLE_OR_DENIAL.search(before) or _ELSEWHERE.search(sentence)
     return not (is_quoted or is_verse or is_left_out or is_length or is_of_day or is_aside)
 

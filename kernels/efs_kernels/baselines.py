@@ -127,3 +127,9 @@ def _best_untaken(values: Floats, taken: list[int]) -> int:
     values = values.copy()
     values[taken] = -np.inf
     return int(np.argmax(values >= values.max() - EPS))
+
+
+def evenly_spaced(count: int, k: int) -> list[int]:
+    """Return the middles of min(k, count) equal parts of the positions 0 to `count` - 1."""
+    parts = min(k, count)
+    return [(2 * part + 1) * count // (2 * parts) for part in range(parts)]

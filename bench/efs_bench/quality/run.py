@@ -99,10 +99,10 @@ def _marked(
     scenes = partial(scene_starts, reader.source, reader.timeline, signals.frames)
     candidates = Candidates(len(features), load_kernels("numba"), scenes, fps)
     model = signals.models.relevance
+    background = Background([host_array(signals.scores(sentence)) for sentence in VAGUE_SENTENCES])
     for n, needle in enumerate(shot.clip for shot in shots if shot.is_needle):
         assert needle is not None
         scores = signals.scores(needle.question).cpu()
-        background = Background([host_array(signals.scores(sentence)) for sentence in VAGUE_SENTENCES])
         evidence = Evidence(
             features,
             scores,

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from efs_fast.base.clock import clock
-from efs_fast.methods.uniform import evenly_spaced
 from efs_fast.results.considered import Considered
 from efs_fast.results.images import base64_jpeg, shrunk_images
+from efs_kernels.baselines import evenly_spaced
 from efs_kernels.contract import Floats, host_array
 from efs_kernels.reference import curve
 
@@ -21,7 +21,7 @@ _TICK_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 
 def draw(selection: dict[str, Any], considered: Considered) -> dict[str, Any]:
     """Return the template's values for the charts, the t-SNE and the thumbnails of one selection."""
     timeline = considered.reader.timeline
-    seconds = np.array([timeline.seconds(frame) for frame in considered.frames])
+    seconds = timeline.seconds_of(considered.frames)
     start = selection["events"][0]["start_seconds"]  # the charts show only the span that was searched
     length = selection["events"][-1]["end_seconds"] - start
     scale, picked = WIDTH / length, [frame["candidate"] for frame in selection["frames"]]

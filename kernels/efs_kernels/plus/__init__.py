@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from efs_kernels.contract import Ints, Picks, Role, check_shapes, check_values, host_array
+from efs_kernels.baselines import evenly_spaced
+from efs_kernels.contract import Picks, Role, check_shapes, check_values, host_array
 from efs_kernels.plus.blanks import blank_frames, fading_frames
 from efs_kernels.plus.counting import LEAST_GAP, for_a_count
 from efs_kernels.plus.cover import add_anchors
-from efs_kernels.plus.events import compact, cut_events
+from efs_kernels.plus.events import compact, cut_events, squared_lengths, standardised
 from efs_kernels.plus.evidence import Aim, add_evidence, standard_scores
 from efs_kernels.plus.focus import choose_focus, longest_gap
 from efs_kernels.plus.spacing import Spacing
@@ -49,8 +50,8 @@ def select(
     """
     features, scores = host_array(features), host_array(relevance).astype(float)
     check_shapes(features.shape, scores.shape)
-    lengths = np.sqrt(np.einsum("ij,ij->i", features, features))
-    if not (np.isfinite(lengths).all() and lengths.min() > 1e-15):  # perhaps only too much for float32
+    lengths = np.sqrt(squared_lengths(features))
+    if not (np.isfinite(lengths).all() and lengths.min() > 1e-15):  # the squares may not fit float32
         lengths = np.linalg.norm(features := features.astype(float), axis=1)
     check_values(lengths, scores)
 
@@ -70,9 +71,10 @@ def select(
     on_evidence = max(int(share * budget + 0.5), int(share > 0))
 
     spacing = Spacing(len(usable), budget, gap)
-    z, starts = standard_scores(scores, looks), cut_events(looks, _EVENTS_PER_PICK * budget)
+    z, standard_looks = standard_scores(scores, looks), standardised(looks)
+    starts = cut_events(standard_looks, _EVENTS_PER_PICK * budget)
     roles = add_evidence(spacing, looks, z, on_evidence, fps, aim)
-    roles |= add_anchors(spacing, looks, np.minimum(share * z, _MOST_RELEVANCE), starts)
+    roles |= add_anchors(spacing, standard_looks, np.minimum(share * z, _MOST_RELEVANCE), starts)
 
     picked: dict[int, Role] = {int(usable[i]): role for i, role in roles.items()}
     picked |= dict.fromkeys(fill, "fill")
@@ -87,11 +89,8 @@ def _usable(thumbnails: NDArray[np.uint8], k: int) -> tuple[NDArray[np.bool_], l
     if not is_usable.any():
         is_usable = ~is_blank | is_blank.all()
     fill: list[int] = []
-    for others in (~is_usable & ~is_blank, ~is_usable & is_blank):
-        fill += _evenly(np.flatnonzero(others), k - int(is_usable.sum()) - len(fill))
+    fading, blank = np.flatnonzero(~is_usable & ~is_blank), np.flatnonzero(~is_usable & is_blank)
+    for others in (fading, blank):
+        lacking = k - int(is_usable.sum()) - len(fill)
+        fill += others[evenly_spaced(len(others), lacking)].tolist()
     return is_usable, fill
-
-
-def _evenly(values: Ints, count: int) -> list[int]:
-    count = min(count, len(values))
-    return [int(values[(2 * part + 1) * len(values) // (2 * count)]) for part in range(count)]

@@ -3,6 +3,8 @@
 It reads N x 2 x S x S thumbnails, which hold each cell's mean grey level and the range of levels in it.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,19 +12,18 @@ Flags = NDArray[np.bool_]
 
 _DETAIL_LEVELS = 24  # a smaller range within a cell is noise or a gradient
 _MOST_OVERLAID = 0.15  # the share of the cells that logos and captions may take
-_MOST_TITLE = 0.25  # the same with a title
-_OVERLAY_NEIGHBOURS = range(-10, 11)
+_MOST_TITLE = 0.25  # the share of the cells that have detail in a title card, at most
+_OVERLAY_NEIGHBOURS = range(-10, 11)  # the frames around this one in which a logo must stay
 _FADED_CONTRAST, _STEADY_CONTRAST = 0.7, 0.85  # as shares of a neighbour's
 _SAME_PICTURE, _OTHER_PICTURE, _MIX_FIT = 0.75, 0.6, 0.95  # correlations
-_LEAST_MIXED = 0.2
+_LEAST_MIXED = 0.2  # how much of each neighbour a mix holds, at least
 
 
 def blank_frames(thumbnails: NDArray[np.uint8]) -> Flags:
     """Return which frames have no detail, except for a logo or caption that stays near an edge."""
     has_detail = thumbnails[:, 1] > _DETAIL_LEVELS
     side = has_detail.shape[1]
-    middle = has_detail[:, side // 4 : -side // 4, side // 4 : -side // 4]
-    sparse = np.flatnonzero(~middle.any(axis=(1, 2)))
+    sparse = np.flatnonzero(~_middle(has_detail).any(axis=(1, 2)))
     sparse = sparse[has_detail[sparse].mean(axis=(1, 2)) <= _MOST_OVERLAID]
     times_seen = np.zeros((len(sparse), side, side), np.uint8)
     for step in _OVERLAY_NEIGHBOURS:
@@ -38,13 +39,18 @@ def fading_frames(thumbnails: NDArray[np.uint8]) -> Flags:
 
     So whatever such a frame shows, a neighbour shows better.
     """
-    side = thumbnails.shape[2]
     is_fading = _fading(thumbnails)
     # A title fades in the middle of a flat picture, where a logo near the edge would outweigh it.
     is_title = (thumbnails[:, 1] > _DETAIL_LEVELS).mean(axis=(1, 2)) <= _MOST_TITLE
     if is_title.any():
-        is_fading |= is_title & _fading(thumbnails[..., side // 4 : -side // 4, side // 4 : -side // 4])
+        is_fading |= is_title & _fading(_middle(thumbnails))
     return is_fading
+
+
+def _middle(cells: NDArray[Any]) -> NDArray[Any]:
+    """Return the cells without the outer quarter on each side."""
+    margin = cells.shape[-1] // 4
+    return cells[..., margin:-margin, margin:-margin]
 
 
 def _fading(thumbnails: NDArray[np.uint8]) -> Flags:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from efs_kernels.contract import Floats, Ints, Role
-from efs_kernels.plus.events import standardised
+from efs_kernels.plus.events import squared_lengths
 from efs_kernels.plus.spacing import Spacing
 
 _UNRELATED = 2.0  # the squared distance between two unrelated standardised looks
@@ -24,26 +24,26 @@ def add_anchors(spacing: Spacing, looks: Floats, z: Floats, starts: Ints) -> dic
 
     Args:
         spacing: Gains the picks.
-        looks: The frames' compact features.
+        looks: The frames' `standardised` looks.
         z: Their standard scores, scaled by how much relevance should count.
         starts: The first position of each event.
     """
-    looks, lengths = standardised(looks), np.diff([*starts, len(looks)])
+    lengths = np.diff([*starts, len(looks)])
     event_of = np.repeat(np.arange(len(starts)), lengths)
     means = np.add.reduceat(looks, starts) / lengths[:, None].astype(np.float32)
     event_worth = _LENGTH_WEIGHT * np.log(lengths) + _RELEVANCE_WEIGHT * np.add.reduceat(z, starts) / lengths
     # An event's first and last frames often show its subject coming or going.
     off_centre = (np.arange(len(looks)) - (starts + (lengths - 1) / 2)[event_of]) / lengths[event_of]
-    untypical = _TYPICAL_WEIGHT * _squared(looks - means[event_of]) + _CENTRE_WEIGHT * off_centre**2
+    untypical = _TYPICAL_WEIGHT * squared_lengths(looks - means[event_of]) + _CENTRE_WEIGHT * off_centre**2
     untypical -= np.minimum.reduceat(untypical, starts)[event_of]
     worth = event_worth[event_of] + _RELEVANCE_WEIGHT * z - untypical
     # On a fixed camera, the frames near the mean show only the background.
-    worth += _FOREGROUND_WEIGHT * np.log(_squared(looks).clip(0.1, 1))
+    worth += _FOREGROUND_WEIGHT * np.log(squared_lengths(looks).clip(0.1, 1))
 
     novelty, has_pick = np.full(len(starts), _UNRELATED), np.zeros(len(starts), bool)
 
     def mark_as_shown(pick: int) -> None:
-        np.minimum(novelty, _squared(means - looks[pick]), out=novelty)
+        np.minimum(novelty, squared_lengths(means - looks[pick]), out=novelty)
         novelty[event_of[pick]], has_pick[event_of[pick]] = 0, True
 
     for pick in spacing.picks:
@@ -51,13 +51,9 @@ def add_anchors(spacing: Spacing, looks: Floats, z: Floats, starts: Ints) -> dic
     roles: dict[int, Role] = {}
     while spacing.left:
         distances = spacing.distances.clip(1e-9, 2)
-        news = np.log(novelty[event_of] + _NOVELTY_OF_TIME * distances) + _SPREAD_WEIGHT * np.log(distances)
-        pick = spacing.best(worth + news)
+        unseen = np.log(novelty[event_of] + _NOVELTY_OF_TIME * distances)
+        pick = spacing.best(worth + (unseen + _SPREAD_WEIGHT * np.log(distances)))
         roles[pick] = "fill" if has_pick[event_of[pick]] else "anchor"
         spacing.add(pick)
         mark_as_shown(pick)
     return roles
-
-
-def _squared(rows: Floats) -> Floats:
-    return np.asarray(np.einsum("ij,ij->i", rows, rows))

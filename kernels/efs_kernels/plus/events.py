@@ -29,9 +29,14 @@ def _projection(dimensions: int) -> Floats:
     return np.asarray(signs / np.sqrt(_DIMENSIONS), np.float32)
 
 
+def squared_lengths(rows: Floats) -> Floats:
+    """Return each row's squared length."""
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))
+
+
 def likeness(differences: Floats) -> Floats:
     """Return the cosine, from 0 to 1, between each two looks that differ by a row of `differences`."""
-    return np.maximum(1 - np.einsum("ij,ij->i", differences, differences) / 2, 0)
+    return np.maximum(1 - squared_lengths(differences) / 2, 0)
 
 
 def standardised(looks: Floats) -> Floats:
@@ -42,17 +47,17 @@ def standardised(looks: Floats) -> Floats:
 
 
 def cut_events(looks: Floats, most: int) -> Ints:
-    """Return the first position of each of at most `most` events.
+    """Return the first position of each of at most `most` events, given `standardised` looks.
 
     Each cut is the one that removes the most variance. That weighs a change by the length on both sides of
     it, so a brief outlier comes late. Time counts as one more feature, so a long still stretch is cut too.
     """
     count = len(looks)
     sums = np.zeros((count + 1, looks.shape[1] + 1))
-    sums[1:, :-1] = standardised(looks)
+    sums[1:, :-1] = looks
     sums[1:, -1] = np.linspace(-0.5, 0.5, count) * _TIME_WEIGHT * min(most, count / 2)
     np.cumsum(sums, axis=0, out=sums)
-    squares = np.einsum("ij,ij->i", sums, sums)
+    squares = squared_lengths(sums)
     cuts: list[tuple[float, int, int, int]] = []  # a heap of each event's best cut
 
     def offer_cut(start: int, stop: int) -> None:

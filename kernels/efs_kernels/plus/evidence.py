@@ -12,9 +12,11 @@ Aim = Literal["before", "after", "count", "summary"]
 """What a question wants beyond its scene: what comes on one side of it, every occurrence, or all scenes."""
 
 _TEMPERATURE = 0.5  # a frame this many deviations lower weighs 1 / e as much
+# A pick takes this share of the weight of a frame that is just like it, and half as much this many seconds
+# away. The power makes the share fall quickly for frames that differ.
 _DISCOUNT, _DISCOUNT_SECONDS, _LIKENESS_POWER = 0.7, 1.5, 4
 _SCENE_LEVEL = 0.6  # the best scene lasts while the scores stay above this share of its peak
-_CONTEXT_WEIGHT = 0.05  # of the best frame's
+_CONTEXT_WEIGHT = 0.05  # the least weight of a frame beside the best scene, as a share of the best frame's
 _SIDE_STEP_SECONDS = 2
 
 
