@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from multiprocessing import get_context
+from pathlib import Path
 
 import pytest
 import torch
@@ -240,6 +241,26 @@ def test_openvino_is_imported_without_its_telemetry(tmp_path):
     for program, reports in [("import openvino", True), (ours, False)]:
         printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
         assert (b"telemetry" in printed) == reports
+
+
+@pytest.mark.needs("openvino")
+def test_signals_are_handled_after_openvino_engines_are_dropped(cache):
+    program = """if True:
+        import gc, signal, sys
+        from pathlib import Path
+        from test_engines import GRAPH, BuildCache, Runner, runtime
+        runners = [Runner(runtime(BuildCache(Path(sys.argv[1])), "openvino"), GRAPH) for _ in range(2)]
+        for runner in runners:
+            runner.load()
+        del runner
+        while runners:  # the older one first
+            runners.pop(0)
+            gc.collect()
+        signal.signal(signal.SIGINT, lambda *_: print("handled"))
+        signal.raise_signal(signal.SIGINT)
+    """
+    printed = subprocess.check_output([sys.executable, "-c", program, cache.root], cwd=Path(__file__).parent)
+    assert printed == b"handled\n"
 
 
 class Wide(nn.Module):

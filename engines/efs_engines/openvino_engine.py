@@ -48,12 +48,22 @@ def _openvino() -> Any:
                 sys.modules[telemetry] = already_imported
 
 
+@cache
+def _core() -> Any:
+    """Return the process's one `Core`.
+
+    Each `Core` installs a stack for signal handlers, and frees it when it is destroyed. With several, a freed
+    stack stays installed, and the next Ctrl-C crashes the process.
+    """
+    return _openvino().Core()
+
+
 def identity(device: torch.device) -> str:
     """Return the OpenVINO version and the processor's name, or raise `EngineError` if it cannot run here."""
     if device.type != "cpu":
         raise EngineError("it runs on a CPU; use device cpu")
     ov = _openvino()
-    processor = ov.Core().get_property("CPU", "FULL_DEVICE_NAME").strip()  # it decides the INT8 arithmetic
+    processor = _core().get_property("CPU", "FULL_DEVICE_NAME").strip()  # it decides the INT8 arithmetic
     return f"OpenVINO {ov.__version__.partition('-')[0]}, {processor}"
 
 
@@ -62,7 +72,7 @@ def build(graph: Graph, precision: str, probes: Probes, folder: Path) -> None:
     ov = _openvino()
     with TemporaryDirectory(dir=folder) as scratch:
         export_onnx(graph, "fp32", probes[0], Path(scratch, "model.onnx"))
-        model = ov.Core().read_model(Path(scratch, "model.onnx"))
+        model = _core().read_model(Path(scratch, "model.onnx"))
         if precision == "int8":
             _quantize_weights(model)
         ov.save_model(model, folder / _FILE, compress_to_fp16=False)
@@ -102,7 +112,7 @@ def load(graph: Graph, precision: str, device: torch.device, folder: Path) -> Ru
         "NUM_STREAMS": threads if by_rows(graph) else 1,
         "ENABLE_CPU_PINNING": False,  # other models and the decoders use the same cores
     }
-    compiled = _openvino().Core().compile_model(folder / _FILE, "CPU", settings)
+    compiled = _core().compile_model(folder / _FILE, "CPU", settings)
     per_thread = local()
 
     def run(*inputs: Tensor) -> Tensor:
