@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from efs_bench import checkpoints
+from efs_bench.questions import new_questions
 from efs_engines import ENGINES, PRECISIONS
 from efs_fast import BackendError, Selector
 
@@ -30,7 +31,8 @@ def test_engine(engine, precision, part, device, models, timed):
     model = pair.structure if part == "structure" else pair.relevance
     batch = model.pixels.probe_pictures()[torch.arange(pair.batch_size) % 3].to(device)
     if part == "question":
-        output = timed(part, model.score, [model.vision(batch)], "Where is the cat?")
+        questions = new_questions()
+        output = timed(part, lambda rows: model.score(rows, next(questions)), [model.vision(batch)])
     else:
         output = timed(part, model.vision, batch)
-    assert len(output) == len(batch) and output.isfinite().all()
+    assert len(output) == len(batch) and torch.as_tensor(output).isfinite().all()

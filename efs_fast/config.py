@@ -13,11 +13,13 @@ PRESETS = {
 RESIDENT_GB = 8.0
 
 # For each value of the `precision` flag, the precisions of stored rows that may answer, best first.
-# FP16 differs from FP32 only by rounding, so a GPU can index for a CPU. INT8 rounds enough to move picks.
+# FP16 and BF16 differ from FP32 only by rounding, so a GPU can index for a CPU.
+# INT8 rounds enough to move picks.
 USABLE_PRECISIONS = {
-    "auto": ("fp32", "fp16"),
+    "auto": ("fp32", "fp16", "bf16"),
     "fp32": ("fp32",),
     "fp16": ("fp32", "fp16"),
+    "bf16": ("fp32", "fp16", "bf16"),
     "int8": ("int8",),
 }
 

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from efs_fast.base.errors import ArgumentError
+from efs_fast.base.progress import OnProgress
 from efs_fast.base.timing import Timings
 from efs_fast.indexing.indexer import Call
-from efs_fast.indexing.video_rows import THUMBNAILS, Wanted
+from efs_fast.indexing.video_rows import Wanted
 from efs_fast.methods import DEFAULT_K
-from efs_fast.picking import pick_frames, score_frames
+from efs_fast.picking import encoded_ahead, pick_frames, score_frames
 from efs_fast.pipeline import Pipeline
-from efs_fast.question.request import Request, check_request
+from efs_fast.question.request import Request, check_request, check_requests
 from efs_fast.question.span import Span, Time
 from efs_fast.results.selection import Selection
 
@@ -30,18 +32,31 @@ class VideoIndex:
         candidates: How many frames there are to pick from.
         duration_seconds: The video's length.
         cached: Whether it was found in memory or on disk, with no model left to run.
-        is_complete: False if `Selector.find` found an index of release 0.1.0. Its first question with
-            `efs-plus` decodes the video once, to find the blank frames.
+        is_complete: False if `Selector.find` found the models' rows but not all that `efs-plus` needs, as
+            in an index of release 0.1.0. Its first question with that method decodes the video once.
         timings: The seconds that each stage of making it took.
         warnings: Sentences about anything that affects its answers, such as damage in the video.
     """
 
     def __init__(
-        self, pipeline: Pipeline, call: Call, video: str, fps: float, span: Span, wanted: Wanted
+        self,
+        pipeline: Pipeline,
+        call: Call,
+        video: str,
+        fps: float,
+        span: Span,
+        rows: tuple[Wanted, Wanted | None],
+        is_complete: bool = True,
     ) -> None:
-        """Fill the `wanted` rows. This constructor is not part of the public interface."""
-        self._pipeline, self._call, self._span, self._wanted = pipeline, call, span, wanted
-        self.is_complete = THUMBNAILS in wanted.by_role
+        """Fill the full-size `rows` and the cheap look's. This is not part of the public interface."""
+        self._pipeline, self._call, self._span, self.is_complete = pipeline, call, span, is_complete
+        self._wanted, self._glance = rows
+        on_progress, total = call.on_progress, len(self._wanted.frames)
+        if self._glance:  # first, because it lets questions be answered before the rest is there
+            first_part = total // 5  # about its share of the time
+            call.on_progress = on_progress and partial(_report_between, on_progress, 0, first_part)
+            pipeline.fill(call, self._glance)
+            call.on_progress = on_progress and partial(_report_between, on_progress, first_part, total)
         self._frames = pipeline.decodable(call, self._wanted)
         self.video, self.fps, self.candidates = video, fps, len(self._frames)
         self.duration_seconds = call.video.timeline.duration_seconds
@@ -88,6 +103,23 @@ class VideoIndex:
         )
         return pick_frames(self._pipeline, self._new_call(), self.video, self.fps, self._in_span(request))
 
+    def select_many(self, questions: Iterable[str], k: int = DEFAULT_K, **arguments: Any) -> list[Selection]:
+        """Do what `select` does for each of `questions`, which are encoded in batches.
+
+        Args:
+            questions: The questions.
+            k: How many frames to pick for each.
+            **arguments: The other arguments of `select`, which hold for every question.
+
+        Returns:
+            One selection for each question, in their order.
+        """
+        requests = list(map(self._in_span, check_requests(questions, k=k, **arguments)))
+        return [
+            pick_frames(self._pipeline, self._new_call(), self.video, self.fps, request)
+            for request in encoded_ahead(self._pipeline, requests)
+        ]
+
     def scores(
         self, question: str, *, options: Iterable[str] | None = None, literal: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -108,7 +140,7 @@ class VideoIndex:
             ArgumentError, ModelError, BackendError: As `select` does.
         """
         request = check_request(question, options=options, literal=literal)
-        relevance = score_frames(self._pipeline, self._new_call(), self._frames, request)
+        relevance = score_frames(self._pipeline, self._new_call(), self.fps, self._frames, request)
         return self._call.video.timeline.seconds_of(self._frames), relevance
 
     def _new_call(self) -> Call:
@@ -126,7 +158,7 @@ class VideoIndex:
             Whether the whole index is on disk. If a write failed, the `efs_fast` logger has said why.
         """
         self._pipeline.indexer.wait_until_saved()
-        return self._call.video.is_saved(self._wanted)
+        return all(self._call.video.is_saved(wanted) for wanted in (self._wanted, self._glance) if wanted)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes and the `config` as plain data, which `efs index --json` prints."""
@@ -137,3 +169,8 @@ class VideoIndex:
 
     def __repr__(self) -> str:
         return f"VideoIndex({self.video!r}, candidates={self.candidates}, cached={self.cached})"
+
+
+def _report_between(on_progress: OnProgress, start: int, stop: int, done: int, total: int) -> None:
+    """Report one of two passes over the candidates as their stretch from `start` to `stop`."""
+    on_progress(start + (stop - start) * done // total, total)

@@ -6,12 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from efs_fast.base.errors import ArgumentError, BackendError, VideoError, reraise
 from efs_fast.base.lru import Lru
 from efs_fast.base.progress import OnProgress, step
 from efs_fast.base.timing import Timings
 from efs_fast.config import USABLE_PRECISIONS
 from efs_fast.indexing import placement
+from efs_fast.indexing.glance import full_size_role, glance_saves_time
 from efs_fast.indexing.health import known_damage
 from efs_fast.indexing.indexer import Call, Indexer
 from efs_fast.indexing.video_rows import THUMBNAIL_VARIANT, THUMBNAILS, RowKind, VideoRows, Wanted
@@ -26,7 +29,8 @@ from efs_fast.video.packets import Ints
 from efs_fast.video.picture import Pixels
 from efs_fast.video.plan import sampling_rate
 from efs_fast.video.source import VideoSource
-from efs_kernels import KernelError, Params, choose_kernels, load_kernels
+from efs_kernels import KernelError, Kernels, Params, choose_kernels, load_kernels
+from efs_kernels.plus.closer import close_looks
 
 if TYPE_CHECKING:
     from efs_fast.models.pair import ModelPair
@@ -64,6 +68,7 @@ class Pipeline:
     ) -> None:
         self.cache_root, self.config, self._warnings = cache_root, asked, warnings
         self._step, self._ready_for_questions = partial(step, progress), False
+        self._kernels: Kernels | None = None
         self.decoders = Decoders(asked.decoder, asked.device)
         self.models = None if asked == NO_MODELS else self._find_models(asked, batch_size)
         kinds = {
@@ -104,17 +109,23 @@ class Pipeline:
         return self.models
 
     def load_for_questions(self) -> "ModelPair":
-        """Load all that a question about an indexed video needs, and return the models."""
+        """Load what it takes to score a question, and return the models."""
         models = self.require_models()
         if not self._ready_for_questions:
             models.load_head()
-            with self._step("Loading the kernels"), models.working():
-                import torch
-
-                features = torch.eye(4, device=models.device)  # the first call ever compiles them
-                load_kernels(self.config.kernels).select(features, features[0], Params(k=2))
             self._ready_for_questions = True
         return models
+
+    def load_kernels(self) -> Kernels:
+        """Return the chosen implementation of `efs`, compiled and ready."""
+        if self._kernels is None:
+            models = self.require_models()
+            with self._step("Loading the kernels"), models.working():
+                kernels = load_kernels(self.config.kernels)
+                features = placement.copy_of(np.eye(4, dtype=np.float32), models.device)
+                kernels.select(features, features[0], Params(k=2))  # the first call ever compiles them
+            self._kernels = kernels
+        return self._kernels
 
     def open(
         self, source: VideoSource, fps: float, timings: Timings, on_progress: OnProgress | None = None
@@ -137,6 +148,21 @@ class Pipeline:
         """
         frames = call.video.candidates(sampling_rate(fps), call.reader.source.path)
         return frames_in(span, frames, call.video.timeline)
+
+    def glance_saves_time(self, call: Call, fps: float, count: int, close_looks: int) -> bool:
+        """Return whether `count` candidates can get a cheap look and some close ones, and gain by that."""
+        can_glance = self.models is not None and self.models.can_glance
+        return can_glance and glance_saves_time(call.video.timeline, fps, count, close_looks)
+
+    def glance_at(self, call: Call, fps: float, candidates: Ints) -> Wanted:
+        """Return a request for the cheap look at some of the candidates."""
+        return call.video.glance_at(candidates, sampling_rate(fps), call.reader.source.path)
+
+    def whole_index(self, call: Call, fps: float, span: Span) -> tuple[Wanted, Wanted | None]:
+        """Return all that any question about `span` can need: the full-size rows, and the cheap look's."""
+        frames = self.candidates(call, fps, span)
+        may_glance = self.glance_saves_time(call, fps, len(frames), close_looks(0, k=0))
+        return call.video.everything(frames), self.glance_at(call, fps, frames) if may_glance else None
 
     def fill(self, call: Call, wanted: Wanted) -> Ints:
         """Have the indexer bring `wanted` into memory, and return those of its frames that decode."""
@@ -176,13 +202,13 @@ class Pipeline:
         """Say what did the work for a result that used these frames' rows, by the models' roles."""
         if not (self.models and used_rows):
             return NO_MODELS
-        roles = [role for role in used_rows if role != THUMBNAILS]
+        roles = [role for role in used_rows if full_size_role(role) != THUMBNAILS]
         made_by = [one for role in roles for one in video.by_role[role].provenance(used_rows[role])]
         engines = [engine for one in made_by for engine in one.engines]
         precisions = [one.variant for one in made_by]
         if head := self.models.relevance.head.loaded:
             engines.append(head.engine)
-            precisions.append(self.config.precision)
+            precisions.append(head.precision)
         decoders = [decoder for one in made_by for decoder in one.decoders]
         return replace(
             self.config, decoder=_joined(decoders), engine=_joined(engines), precision=_joined(precisions)

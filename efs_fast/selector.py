@@ -17,9 +17,9 @@ from efs_fast.base.trace import span
 from efs_fast.config import RESIDENT_GB, check_flags, choose_models
 from efs_fast.index import VideoIndex
 from efs_fast.methods import DEFAULT_K
-from efs_fast.picking import pick_frames
+from efs_fast.picking import encoded_ahead, pick_frames
 from efs_fast.pipeline import Pipeline
-from efs_fast.question.request import check_request
+from efs_fast.question.request import check_request, check_requests
 from efs_fast.question.span import Time, span_of
 from efs_fast.results.config import NO_MODELS, Config
 from efs_fast.results.selection import Selection
@@ -50,8 +50,9 @@ class Selector:
         decoder: `cpu`, `nvdec` or `dali`. Here and below, `auto` takes the fastest that can run.
         engine: What runs the models: `torch`, `onnx`, `tensorrt` or `openvino`.
         kernels: The implementation of `efs`: `numba`, `torch`, `cuda` or `reference`.
-        precision: `fp32`, `fp16` or `int8`. `auto` is `fp16` on a GPU and `fp32` on a CPU, and uses stored
-            rows of either. `fp32` uses only stored rows that were made in FP32.
+        precision: `fp32`, `fp16`, `bf16` or `int8`. `auto` is `fp16` on a GPU, `bf16` on a processor that
+            has it, and otherwise `fp32`. It uses stored rows of all three. `fp32` uses only stored rows
+            that were made in FP32.
         structure_model: The Hub name or folder of a DINOv2 or CLIP, in place of the preset's.
         relevance_model: The same for a BLIP2-ITM, SigLIP2 or CLIP.
         batch_size: Frames for each model call. By default 64 on a GPU, and at least 8 on a CPU.
@@ -101,7 +102,7 @@ class Selector:
 
         asked, warnings = NO_MODELS, []
         if models:
-            with span("importing torch"), collector_paused():
+            with span("choosing the device"), collector_paused():
                 device = choose_device(device)
             structure, relevance = (
                 None if m is None else os.fspath(m) for m in (structure_model, relevance_model)
@@ -132,7 +133,7 @@ class Selector:
         method: str | None = None,
         **parameters: Any,
     ) -> Selection:
-        """Pick the frames of a video that a question needs, indexing the video first if need be.
+        """Pick the frames of a video that a question needs, computing what the cache lacks for it.
 
         Args:
             video: The path of the video file.
@@ -146,9 +147,11 @@ class Selector:
             fps: Candidates per second of video.
             method: `efs-plus`, the paper's `efs`, or a rival: `uniform`, `topk`, `mmr`, `bolt`, `aks`,
                 `kfc` or `wfs-sb`. The default is `efs-plus`, or `efs` if you give a parameter of that.
-            **parameters: The method's parameters. For `efs-plus` there is:
+            **parameters: The method's parameters. For `efs-plus` they are:
                 focus: The share of k for the evidence, from 0 (cover the video evenly) to 1. The default,
                     `"auto"`, spends less when nothing stands out.
+                scan: `"auto"` looks at a long video cheaply, and at full size only where that may matter
+                    for the question. `"full"` looks at every candidate at full size.
                 For `efs` they are:
                 events: The most events to cut the video into (10).
                 alpha: The spread of the similarity thresholds, in standard deviations (0.5).
@@ -172,6 +175,37 @@ class Selector:
         fps, timings = float(sampling_rate(fps)), Timings()
         call = self.pipeline.open(self._source(video), fps, timings)
         return pick_frames(self.pipeline, call, os.fspath(video), fps, request)
+
+    def select_many(
+        self,
+        video: StrPath,
+        questions: Iterable[str],
+        k: int = DEFAULT_K,
+        *,
+        fps: float = 1.0,
+        **arguments: Any,
+    ) -> list[Selection]:
+        """Do what `select` does for each of several questions about one video, encoding them in batches.
+
+        Args:
+            video: The path of the video file.
+            questions: The questions. All are checked before any work begins.
+            k: How many frames to pick for each.
+            fps: Candidates per second of video.
+            **arguments: The other arguments of `select`, which hold for every question.
+
+        Returns:
+            One selection for each question, in their order.
+
+        Raises:
+            ArgumentError, VideoError, ModelError, BackendError: As `select` does.
+        """
+        requests, fps = check_requests(questions, k=k, **arguments), float(sampling_rate(fps))
+        source, pipeline = self._source(video), self.pipeline
+        return [
+            pick_frames(pipeline, pipeline.open(source, fps, Timings()), os.fspath(video), fps, request)
+            for request in encoded_ahead(pipeline, requests)
+        ]
 
     def index(
         self,
@@ -203,8 +237,8 @@ class Selector:
         self.pipeline.require_models()
         fps, part, timings = float(sampling_rate(fps)), span_of(start, end), Timings()
         call = self.pipeline.open(self._source(video), fps, timings, on_progress)
-        wanted = call.video.everything(self.pipeline.candidates(call, fps, part))
-        return VideoIndex(self.pipeline, call, os.fspath(video), fps, part, wanted)
+        rows = self.pipeline.whole_index(call, fps, part)
+        return VideoIndex(self.pipeline, call, os.fspath(video), fps, part, rows)
 
     def find(
         self,
@@ -243,12 +277,18 @@ class Selector:
         if not (resident_only or pipeline.videos.may_have_rows(source.digest)):
             return None
         call = pipeline.open(source, fps, timings)
-        wanted = call.video.everything(pipeline.candidates(call, fps, part))
-        if not (call.video.has(wanted) if resident_only else pipeline.indexer.find(call, wanted.from_models)):
+        wanted, glance = pipeline.whole_index(call, fps, part)
+        parts = [wanted, glance] if glance else [wanted]
+        if not (
+            all(map(call.video.has, parts))
+            if resident_only
+            else pipeline.indexer.find(call, wanted.from_models)
+        ):
             return None
-        if not call.video.can_load(wanted):  # a lookup must not decode, or wait for another video's indexing
-            wanted = wanted.from_models
-        return VideoIndex(pipeline, call, os.fspath(video), fps, part, wanted)
+        # A lookup must not decode, or wait for another video's indexing.
+        is_complete = all(map(call.video.can_load, parts))
+        found = (wanted, glance) if is_complete else (wanted.from_models, None)
+        return VideoIndex(pipeline, call, os.fspath(video), fps, part, found, is_complete)
 
     def warm_up(self) -> None:
         """Load every model now, building its engine if need be, so that no later call has to.
@@ -260,7 +300,10 @@ class Selector:
         if models := self.pipeline.models:
             for role in models.by_role:
                 models.load_vision(role)
+                if models.can_glance:
+                    models.load_vision(role, is_glance=True)
             self.pipeline.load_for_questions()
+            self.pipeline.load_kernels()
             models.warm_up_device()
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ import torch
 
 import videos
 from efs_bench import checkpoints
-from efs_engines import onnx_engine, openvino_engine, tensorrt_engine
+from efs_engines import onnx_engine, tensorrt_engine
 from efs_fast import Selector
 from efs_fast.models.checkpoint import Checkpoint
 from exports import export_once
@@ -71,7 +71,7 @@ def device(request):
     params=[
         ("torch", "cpu"),
         pytest.param(("onnx", "cpu"), marks=pytest.mark.needs("onnxruntime")),
-        pytest.param(("openvino", "cpu"), marks=pytest.mark.needs("openvino")),
+        ("openvino", "cpu"),
         pytest.param(("torch", "cuda"), marks=pytest.mark.cuda),
         pytest.param(("onnx", "cuda"), marks=[pytest.mark.cuda, pytest.mark.needs("onnxruntime-gpu")]),
         pytest.param(("tensorrt", "cuda"), marks=[pytest.mark.cuda, pytest.mark.needs("tensorrt")]),
@@ -131,7 +131,7 @@ def shared_folder(tmp_path_factory):
 def shared_exports(shared_folder, monkeypatch):
     """Engines are built and checked as always, but from ONNX files that tests share."""
     export = partial(export_once, shared_folder("exports"))
-    for engine in (onnx_engine, openvino_engine, tensorrt_engine):
+    for engine in (onnx_engine, tensorrt_engine):
         monkeypatch.setattr(engine, "export_onnx", export)
     return export
 

@@ -148,7 +148,6 @@ def test_lossier_rows_answer_for_auto_but_never_for_fp32(make_selector, computed
     assert computed(video, 2, precision="fp32") == (12, 12)
 
 
-@pytest.mark.needs("openvino")
 @pytest.mark.usefixtures("shared_exports")
 def test_int8_rows_answer_only_for_int8(cached, make_selector, video, cache_dir):
     int8 = {"engine": "openvino", "precision": "int8"}

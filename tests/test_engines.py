@@ -40,7 +40,7 @@ def cache(tmp_path):
 
 
 def runtime(cache, engine="onnx", precision="fp32", device="cpu"):
-    return Runtime(engine, torch.device("cuda:0" if device == "cuda" else device), precision, cache)
+    return Runtime(engine, "cuda:0" if device == "cuda" else device, precision, cache)
 
 
 def test_results_are_right_at_any_batch_size_and_from_any_thread(backend, cache):
@@ -167,7 +167,7 @@ def card(cache, replace_run):
 
 def test_out_of_memory_frees_memory_and_then_halves_the_batch(cache, replace_run):
     spare = [True]
-    freeing = Runtime("torch", torch.device("cpu"), "fp32", cache, free_memory=lambda: spare and spare.pop())
+    freeing = Runtime("torch", "cpu", "fp32", cache, free_memory=lambda: spare and spare.pop())
     card = Card(Runner(freeing, GRAPH), replace_run, room=5)
     assert card.sizes_tried(16) == [16, 16, 8, 4, 4, 4, 4]
     card.room = 0
@@ -234,7 +234,6 @@ def test_onnx_runtime_telemetry_is_off_before_it_is_imported(monkeypatch):
     assert subprocess.check_output([sys.executable, "-c", program]) == b"1 False\n"
 
 
-@pytest.mark.needs("openvino")
 def test_openvino_is_imported_without_its_telemetry(tmp_path):
     (tmp_path / "openvino_telemetry.py").write_text("print('telemetry was imported'); raise ImportError")
     ours = "from efs_engines import openvino_engine; openvino_engine._openvino()"
@@ -243,7 +242,6 @@ def test_openvino_is_imported_without_its_telemetry(tmp_path):
         assert (b"telemetry" in printed) == reports
 
 
-@pytest.mark.needs("openvino")
 def test_signals_are_handled_after_openvino_engines_are_dropped(cache):
     program = """if True:
         import gc, signal, sys
@@ -272,7 +270,6 @@ class Wide(nn.Module):
         return x @ self.weight
 
 
-@pytest.mark.needs("openvino")
 def test_int8_takes_openvino_and_stores_a_byte_for_each_weight(cache):
     graph = replace(GRAPH, load=Wide, probes=lambda: [(torch.randn(3, 2, 256),)])
     runner, x = Runner(runtime(cache, "auto", "int8"), graph), torch.randn(5, 2, 256)

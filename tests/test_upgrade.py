@@ -123,18 +123,6 @@ def test_find_and_the_cache_commands_know_format_2(make_selector, old_cache, no_
     assert format2_folders(old_cache) == []
 
 
-def test_an_index_named_as_this_process_would_name_it_loads_no_model(make_selector, old_cache, monkeypatch):
-    """The name was made from these values, and each can differ from one installation to the next."""
-    named = json.loads((RELEASED / "format2_name.json").read_text())
-    selector = make_selector()
-    pipeline = selector.pipeline
-    pipeline.decoders.identities, pipeline.models.runtime.identities = named["decoders"], named["engines"]
-    monkeypatch.setattr("efs_fast.video.cpu_decoder.identity", lambda _: named["decoders"]["cpu"])
-    key_of_type = property(lambda checkpoint: named["checkpoints"][checkpoint.model_type])
-    monkeypatch.setattr("efs_fast.models.checkpoint.Checkpoint.engine_key", key_of_type)
-    assert selector.index(DAMAGED).cached and pipeline.models.loaded == {}
-
-
 def test_an_index_from_other_libraries_is_checked_on_two_frames(
     make_selector, old_cache, embedded, monkeypatch
 ):

@@ -13,7 +13,7 @@ import av
 import numpy as np
 from PIL import Image, ImageOps
 
-from efs_fast.base.threads import usable_cores
+from efs_engines.processor import usable_cores
 from efs_fast.models.pixels import probe_images
 from efs_fast.video.container import fraction, open_video
 from efs_fast.video.picture import Converter, Geometry

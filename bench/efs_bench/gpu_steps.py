@@ -16,10 +16,10 @@ from efs_bench.footage import make_videos
 from efs_bench.measure import interleaved
 from efs_bench.questions import time_questions
 from efs_bench.selection import made_up_signals
+from efs_engines.processor import usable_cores
 from efs_fast import ModelError, Selector, select_from_signals
 from efs_fast.base.devices import choose_device
 from efs_fast.base.folders import cache_root
-from efs_fast.base.threads import usable_cores
 from efs_fast.cli.diagnosis import examine
 from efs_fast.config import PRESETS
 from efs_fast.models.families import checkpoint_for
@@ -100,7 +100,8 @@ def decoder(device: str, name: str, video: str, models: dict[str, Any]) -> Resul
     """Time a decoder from the file to both models' pictures, with no model running."""
     pipeline = Selector(device=device, decoder=name, engine="torch", kernels="numba", **models).pipeline
     pair = pipeline.require_models()
-    finish = pair.resizer(pair.by_role)
+    look = pair.look()
+    finish = look.resizer(list(map(look.view, pair.by_role)))
     seconds = []
     for _ in range(2):
         began = perf_counter()

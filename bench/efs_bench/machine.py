@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from efs_fast.base.threads import usable_cores
+from efs_engines.processor import usable_cores
 
 _LIBRARIES = (
     "efs-fast torch transformers av numba numpy decord torchcodec onnxruntime onnxruntime-gpu openvino"

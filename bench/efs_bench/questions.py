@@ -1,5 +1,7 @@
 """Time a video's first question and further ones, with the models already loaded."""
 
+from collections.abc import Iterator
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -15,10 +17,15 @@ QUESTIONS = [
 ]
 
 
+def new_questions(questions: list[str] = QUESTIONS) -> Iterator[str]:
+    """Yield the questions in turn, each time with another number. A repeated one would not be encoded."""
+    return (f"{question[:-1]} ({number})?" for number, question in enumerate(cycle(questions)))
+
+
 def time_questions(
     selector: Selector, video: Path, k: int, rounds: int, questions: list[str] = QUESTIONS
 ) -> tuple[Selection, float, float]:
-    """Time the first question about a video, and then further questions.
+    """Time the first question about a video, and then further questions about its full index.
 
     Args:
         selector: A selector that has no index of the video, in memory or in its cache.
@@ -32,8 +39,9 @@ def time_questions(
     """
     selector.warm_up()
     answers, seconds = [], []
-    for n in range(1 + rounds):
+    for question in islice(new_questions(questions), 1 + rounds):
         began = perf_counter()
-        answers.append(selector.select(video, questions[n % len(questions)], k))
+        answers.append(selector.select(video, question, k))
         seconds.append(perf_counter() - began)
+        selector.index(video)
     return answers[0], seconds[0], median(seconds[1:])

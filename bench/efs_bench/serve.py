@@ -5,9 +5,10 @@ import random
 import shutil
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,13 @@ import numpy as np
 
 from efs_bench.footage import make_videos
 from efs_bench.measure import with_own_indexes
-from efs_bench.questions import QUESTIONS
+from efs_bench.questions import QUESTIONS, new_questions
 from efs_bench.server_process import Reply, Server
 from efs_fast.base.errors import EfsError
 from efs_fast.cli.options import Backend
 
 _REST_SECONDS = 2.5  # so that memory is read with no request's frames in it
+_MOST_BESIDE_INDEXING = 100_000
 _PARTS = 4  # of the mixed load, after each of which memory is read
 
 
@@ -52,11 +54,12 @@ def measure_server(
         selector.index(root / "known.mp4").wait_until_saved()
         with Server(flags, scratch / "log") as server:
             config = server.wait_for("ready")
-            ask = partial(_ask, server, "known.mp4")
+            texts = list(islice(new_questions(), 2 * questions + _MOST_BESIDE_INDEXING))
+            ask = partial(_ask, server, "known.mp4", iter(texts))
             ask(0)
             # In turns, so that the machine's moods hit both.
             pairs = [
-                (_timed(partial(selector.select, root / "known.mp4", QUESTIONS[n % len(QUESTIONS)])), ask(n))
+                (_timed(partial(selector.select, root / "known.mp4", texts[n])), ask(n))
                 for n in range(questions)
             ]
             inside, alone = map(list, zip(*pairs, strict=True))
@@ -94,8 +97,8 @@ def _answered(reply: Reply) -> Any:
     return reply.body
 
 
-def _ask(server: Server, video: str, n: int) -> float:
-    return _timed(lambda: _answered(server.select(video, QUESTIONS[n % len(QUESTIONS)])))
+def _ask(server: Server, video: str, texts: Iterator[str], _: int) -> float:
+    return _timed(lambda: _answered(server.select(video, next(texts, QUESTIONS[0]))))
 
 
 def _summary(seconds: list[float], wall: float | None) -> dict[str, Any]:
@@ -114,7 +117,7 @@ def _while_indexing(
     """The questions' times, and the models' time for a batch of that indexing."""
     with ThreadPoolExecutor(1) as pool:
         indexing, seconds, rng = (
-            pool.submit(server.select, "new.mp4", QUESTIONS[0]),
+            pool.submit(server.select, "new.mp4", QUESTIONS[0], scan="full"),
             list[float](),
             random.Random(0),
         )

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from efs_fast import Selector
 from efs_fast.base.timing import Timings
+from efs_fast.indexing.video_rows import THUMBNAILS
 from efs_fast.models.pair import ModelPair
 from efs_fast.video.fetch import FrameReader
 from efs_fast.video.source import VideoSource
@@ -36,7 +37,8 @@ class Signals:
 
     def scores(self, question: str) -> Tensor:
         """Return each candidate's score to rank on."""
-        return self.models.score([self.embeddings], question)
+        rows = self.embeddings if self.embeddings.is_cuda else self.embeddings.numpy()  # as an index has them
+        return torch.as_tensor(self.models.score([rows], question))
 
 
 def signals_of(selector: Selector, video: Path, fps: float = 1.0) -> Signals:
@@ -44,6 +46,8 @@ def signals_of(selector: Selector, video: Path, fps: float = 1.0) -> Signals:
     pipeline = selector.pipeline
     call = pipeline.open(VideoSource.of(video, pipeline.cache_root), fps, Timings())
     frames = pipeline.decodable(call, call.video.everything(pipeline.candidates(call, fps)))
-    features, embeddings, thumbnails = (rows.take(frames) for rows in call.video.by_role.values())
+    features, embeddings, thumbnails = (
+        call.video.by_role[role].take(frames) for role in ("structure", "relevance", THUMBNAILS)
+    )
     features, embeddings = torch.as_tensor(features), torch.as_tensor(embeddings)
     return Signals(frames.tolist(), features, embeddings, thumbnails, call.reader, pipeline.require_models())

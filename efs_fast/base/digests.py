@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from efs_engines.processor import usable_cores
 from efs_fast.base.lru import Lru
-from efs_fast.base.threads import usable_cores
 from efs_fast.base.trace import span
 
 _FOLDER = "efs-digests"

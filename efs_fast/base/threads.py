@@ -1,6 +1,5 @@
 """The bounded queue that joins the pipeline's stages."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
@@ -24,11 +23,6 @@ def stop_if_abandoned() -> None:
     prefetch = getattr(_this_thread, "prefetch", None)
     if prefetch and prefetch.is_abandoned():
         raise _Abandoned
-
-
-def usable_cores() -> int:
-    """Return the number of cores that this process is allowed to run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Prefetch(Generic[T]):

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 
 from efs_engines import ENGINES, EngineError
+from efs_engines.processor import has_bf16, model_threads
 from efs_engines.runtime import load_engine
 from efs_fast.base.devices import choose_device
 from efs_fast.base.errors import BackendError
@@ -45,10 +46,10 @@ def examine(device_flag: str) -> list[Finding]:
         return "in numba's simulator" if name == "cuda" and not torch.cuda.is_available() else ""
 
     checks: list[tuple[str, str, Callable[[], str]]] = [
-        ("device", "cpu", lambda: f"{torch.get_num_threads()} threads"),
+        ("device", "cpu", lambda: f"{model_threads()} threads, {'with' if has_bf16() else 'no'} BF16"),
         ("device", "cuda", gpu),
         *(("decoder", name, partial(load_decoder(name).identity, device)) for name in DECODERS),
-        *(("engine", name, partial(load_engine(name).identity, torch.device(device))) for name in ENGINES),
+        *(("engine", name, partial(load_engine(name).identity, device)) for name in ENGINES),
         *(("kernels", name, partial(kernels, name)) for name in KERNELS),
     ]
     findings = []

@@ -15,6 +15,7 @@ import numpy as np
 from efs_fast.base.threads import Prefetch
 from efs_fast.base.timing import Timings
 from efs_fast.indexing import health, placement
+from efs_fast.indexing.glance import GlancePlan, full_size_role
 from efs_fast.indexing.placement import Array, Block
 from efs_fast.indexing.right_of_way import RightOfWay
 from efs_fast.indexing.rows import Rows
@@ -63,7 +64,8 @@ class Embedding:
     Args:
         source: The video file.
         video: Where the rows go.
-        missing: For each model that has work to do, the ascending frames that it lacks.
+        missing: For each role that has work to do, the ascending frames that it lacks.
+        glance: The cheap look, if these are its frames and roles.
         models: The models.
         decoders: The decoders to try.
         right_of_way: Lets questions go ahead of each model call.
@@ -80,6 +82,7 @@ class Embedding:
         source: VideoSource,
         video: VideoRows,
         missing: Mapping[str, Ints],
+        glance: GlancePlan | None,
         models: "ModelPair",
         decoders: Decoders,
         right_of_way: RightOfWay,
@@ -87,9 +90,12 @@ class Embedding:
     ) -> None:
         self._source, self._video, self._missing = source, video, missing
         self._models, self._decoders, self._right_of_way = models, decoders, right_of_way
-        self._timings = timings
-        self._resized_for = list(dict.fromkeys(map(_model_that_sees, missing)))
+        self._timings, self._look = timings, models.look(is_glance=glance is not None)
+        self._views = list(dict.fromkeys(self._look.view(full_size_role(role)) for role in missing))
         self.frames: Ints = reduce(np.union1d, missing.values())
+        self._block_of: Callable[[int], int] = glance.block_of if glance else lambda frame: 0
+        if glance:
+            self.frames = glance.from_block_starts(self.frames)
         self.done, self.warnings = 0, list[str]()
         self._used_decoders: list[str] = []
         self._blocks = {role: _GrowingBlock(video.by_role[role], len(missing[role])) for role in missing}
@@ -114,9 +120,11 @@ class Embedding:
 
     def _embed_the_rest(self, after_batch: Callable[[], None], is_untouched: Callable[[], bool]) -> None:
         plan = Plan(self._source.path, self._video.timeline, self.frames[self.done :].tolist())
-        resize, device = self._models.resizer(self._resized_for), str(self._models.device)
-        job = Job(plan, resize, self._timings.video_reading, self.warnings, device)
-        batches = self._models.batches(self._decoders.decode(job, self._used_decoders))
+        look, busy = self._look, self._timings.video_reading
+        job = Job(
+            plan, look.resizer(self._views), busy, self.warnings, look.device, scale_to=look.decoded_size
+        )
+        batches = look.batches(self._decoders.decode(job, self._used_decoders), self._block_of)
         with Prefetch(batches, 2, name="batcher") as queue:
             for batch in queue:
                 embedded = self._embed(batch)
@@ -137,19 +145,17 @@ class Embedding:
         """Return the frames of the batch that each model lacks, and their rows."""
         frames = np.concatenate(batch.frames)
         picture_of_frame = np.repeat(np.arange(len(batch.frames)), [len(same) for same in batch.frames])
-        stopwatches = {"structure": self._timings.vision_signal, "relevance": self._timings.semantic_signal}
         embedded = {}
         for role, missing in self._missing.items():
-            pictures = batch.pictures[self._resized_for.index(_model_that_sees(role))]
+            kind = full_size_role(role)
+            pictures = batch.pictures[self._views.index(self._look.view(kind))]
             is_missing = missing.searchsorted(frames, "right") > missing.searchsorted(frames)
             if not is_missing.any():
                 continue
             needed, row_of_frame = np.unique(picture_of_frame[is_missing], return_inverse=True)
             self._right_of_way.give_way()
-            with stopwatches[_model_that_sees(role)]:
-                rows = self._models.embed(
-                    role, pictures if len(needed) == len(pictures) else pictures[needed]
-                )
+            with self._timings.vision_signal if kind == "structure" else self._timings.semantic_signal:
+                rows = self._look.embed(kind, pictures if len(needed) == len(pictures) else pictures[needed])
                 embedded[role] = (
                     frames[is_missing],
                     rows if len(rows) == len(row_of_frame) else rows[row_of_frame],
@@ -165,14 +171,9 @@ class Embedding:
 
     def _provenance(self, role: str) -> Provenance:
         decoders = tuple(self._used_decoders)
-        if role == THUMBNAILS:
+        if (kind := full_size_role(role)) == THUMBNAILS:
             return Provenance(THUMBNAIL_VARIANT, decoders)
-        loaded = self._models.by_role[role].vision.load()
+        loaded = self._look.load(kind)
         software = [self._decoders.identities[name] for name in decoders]
         software.append(self._models.runtime.identities[loaded.engine])
-        return Provenance(self._models.runtime.precision, decoders, (loaded.engine,), tuple(software))
-
-
-def _model_that_sees(role: str) -> str:
-    """Return the role of the model whose resized pictures give the rows of `role`."""
-    return "relevance" if role == THUMBNAILS else role
+        return Provenance(loaded.precision, decoders, (loaded.engine,), tuple(software))

@@ -16,6 +16,7 @@ from efs_fast.base.progress import OnProgress, step
 from efs_fast.base.timing import Timings
 from efs_fast.base.trace import span
 from efs_fast.indexing.embedding import Embedding
+from efs_fast.indexing.glance import full_size_role
 from efs_fast.indexing.health import add_health
 from efs_fast.indexing.migration import Migration
 from efs_fast.indexing.right_of_way import RightOfWay
@@ -133,9 +134,9 @@ class Indexer:
 
     def _migrate(self, call: Call, wanted: Wanted) -> None:
         video, disk = call.video, self._videos.disk
-        if not (disk and self.saver and self._models and wanted.by_role):
+        if not (disk and self.saver and self._models and wanted.by_role) or wanted.glance:
             return
-        migration = Migration(video, call.reader, self._models, self._decoders)
+        migration = Migration(video, call.reader, self._models)
         untried = [
             old for old in format2_indexes(disk, video.digest) if old.folder not in video.tried_migrations
         ]
@@ -151,18 +152,26 @@ class Indexer:
         source, total = call.reader.source, len(wanted.frames)
         missing = call.video.missing_rows(wanted)
         with call.timings.start_up:
-            for role in (role for role in missing if role != THUMBNAILS):
+            for role in (role for role in map(full_size_role, missing) if role != THUMBNAILS):
                 call.cached = False
-                self._models.load_vision(role)
+                self._models.load_vision(role, is_glance=wanted.glance is not None)
+            self._models.look()  # imports torch, which even thumbnails need
         # Make thumbnails from these pictures even if nobody asked. Later they would need another decoding.
         if "relevance" in missing:
             lacking = call.video.by_role[THUMBNAILS].missing_everywhere(missing["relevance"])
             if len(lacking := np.union1d(missing.get(THUMBNAILS, lacking), lacking)):
                 missing[THUMBNAILS] = lacking
         embedding = Embedding(
-            source, call.video, missing, self._models, self._decoders, self.right_of_way, call.timings
+            source,
+            call.video,
+            missing,
+            wanted.glance,
+            self._models,
+            self._decoders,
+            self.right_of_way,
+            call.timings,
         )
-        with self._step("Indexing", total) as advance:
+        with self._step("Taking a cheap look" if wanted.glance else "Indexing", total) as advance:
             try:
                 report = self._reporter(call, embedding, total, advance)
                 report()
@@ -180,7 +189,7 @@ class Indexer:
 
         def report() -> None:
             nonlocal reported, saved_at
-            done = total - len(embedding.frames) + embedding.done
+            done = max(total - len(embedding.frames) + embedding.done, 0)
             advance(done - reported)
             reported = done
             if embedding.done and monotonic() - saved_at >= _SAVE_INTERVAL_SECONDS:

@@ -1,26 +1,22 @@
 """Takes over the rows of format 2 indexes, so that no video is indexed again after an upgrade.
 
-Format 2 does not say which weights made its rows. Its folder's name proves that if the libraries and back
-ends are still the same. Otherwise two of its frames are embedded again and compared.
+Format 2 does not say which weights made its rows. So two of its frames are embedded again and compared.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from efs_fast.base.digests import digest_of
 from efs_fast.base.errors import VideoError
-from efs_fast.base.limits import limit
 from efs_fast.indexing import placement
 from efs_fast.indexing.health import add_health
 from efs_fast.indexing.placement import Block
 from efs_fast.indexing.video_rows import SIGNAL_VERSION, VideoRows, Wanted
 from efs_fast.store.column import Provenance
 from efs_fast.store.format2 import Format2Index
-from efs_fast.video import cpu_decoder
-from efs_fast.video.decoders import Decoders
 from efs_fast.video.fetch import FrameReader
 from efs_fast.video.job import Damage
 from efs_fast.video.packets import Ints
@@ -50,17 +46,14 @@ class Migration:
         video: Where the rows go.
         reader: Decodes the video's frames for the checks.
         models: The models whose rows are wanted.
-        decoders: The decoders that this process may use.
     """
 
-    def __init__(
-        self, video: VideoRows, reader: FrameReader, models: "ModelPair", decoders: Decoders
-    ) -> None:
-        self._video, self._reader, self._models, self._decoders = video, reader, models, decoders
+    def __init__(self, video: VideoRows, reader: FrameReader, models: "ModelPair") -> None:
+        self._video, self._reader, self._models = video, reader, models
 
     def useful(self, indexes: list[Format2Index], wanted: Wanted) -> Iterator[Format2Index]:
         """Yield the indexes that may hold wanted rows which are still missing, the most exact first."""
-        from efs_fast.models.checkpoint import CODE_VERSION  # here, because it imports torch
+        from efs_fast.models.checkpoint import CODE_VERSION  # here, because it imports the Hub's client
 
         if (SIGNAL_VERSION, CODE_VERSION) != (_SIGNAL_VERSION_THEN, _CODE_VERSION_THEN):
             return
@@ -83,16 +76,14 @@ class Migration:
         """
         usable = [
             role
-            for role, rows in self._video.by_role.items()
-            if rows.column and old.precision in rows.column.variants
+            for role in _ARRAY_OF_ROLE
+            if (column := self._video.by_role[role].column) and old.precision in column.variants
         ]
         arrays = old.arrays() if usable else None
         if arrays is None or not np.array_equal(arrays["ticks"], self._video.timeline.ticks):
             return []
         frames, made_by = np.array(arrays["frames"]), self._provenance(old)
-        cosines = dict.fromkeys(usable, 1.0)
-        if not self._has_our_name(old):
-            cosines = {role: self._agreement(role, frames, arrays[_ARRAY_OF_ROLE[role]]) for role in usable}
+        cosines = {role: self._agreement(role, frames, arrays[_ARRAY_OF_ROLE[role]]) for role in usable}
         roles = [role for role in usable if cosines[role] >= self._least_cosine(old, role)]
         if not roles or not self._adopt_health(old):
             return []
@@ -109,19 +100,6 @@ class Migration:
     def _provenance(self, old: Format2Index) -> Provenance:
         return Provenance(old.precision, tuple(old.header["decoders"]), tuple(old.header["engines"]))
 
-    def _has_our_name(self, old: Format2Index) -> bool:
-        """Return whether format 2 would give this name to an index made here and now."""
-        models = self._models
-        settings = [
-            (2, _SIGNAL_VERSION_THEN),
-            (self._video.digest, str(sampling_rate(old.fps)), cpu_decoder.identity("cpu")),
-            limit("EFS_MAX_PIXELS"),
-            self._decoders.identities,
-            (models.structure.checkpoint.engine_key, models.relevance.checkpoint.engine_key),
-            models.runtime.identities,
-        ]
-        return old.folder.name[16:] == digest_of(settings, sort_keys=False)[:16]
-
     def _agreement(self, role: str, frames: Ints, stored: np.ndarray) -> float:
         """Embed two frames with our model in `role`, and return their lower cosine with the stored rows."""
         places = [len(frames) // 3, 2 * len(frames) // 3]  # the first and the last are often black
@@ -129,10 +107,13 @@ class Migration:
             samples = self._reader.fetch(frames[places].tolist())
         except VideoError:  # indexing the video will say what is wrong with it
             return 0
-        cosines = []
+        look, cosines = self._models.look(), []
+        embed = partial(look.embed, role)
+        if self._models.runtime.precision == "bf16":  # whose rounding would hide a light fine-tuning
+            embed = self._models.by_role[role].vision.graph.module("fp32")
         for pixels, theirs in zip(samples, stored[places], strict=True):
-            (picture,) = self._models.resizer([role])(pixels[None])
-            ours = placement.to_host(self._models.embed(role, picture.contiguous()))[0]
+            (picture,) = look.resizer([look.view(role)])(pixels[None])
+            ours = placement.to_host(embed(picture.contiguous()))[0]
             is_comparable = (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
             cosines.append(_cosine(ours, theirs) if is_comparable else 0)
         return min(cosines)

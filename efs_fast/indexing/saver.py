@@ -8,7 +8,7 @@ from threading import Semaphore
 from typing import Any
 
 from efs_fast.base.timing import Stopwatch
-from efs_fast.indexing.video_rows import THUMBNAILS, VideoRows
+from efs_fast.indexing.video_rows import VideoRows
 from efs_fast.store.disk import BLOCK_BYTES, Disk, VideoTooLargeError
 from efs_fast.store.timeline_file import TimelineFile
 
@@ -80,6 +80,6 @@ class Saver:
         video.health.save()
         wrote_rows = [rows.save() for rows in video.by_role.values()]
         if any(wrote_rows) or not self._disk.has_note(folder):
-            of_models = [rows for role, rows in video.by_role.items() if role != THUMBNAILS]
+            of_models = [video.by_role[role] for role in ("structure", "relevance") if role in video.by_role]
             counts = [len(rows.column.frames()) for rows in of_models if rows.column]
             self._disk.write_note(folder, note | {"candidates": min(counts, default=0)})

@@ -11,12 +11,14 @@ import numpy as np
 
 from efs_fast.base.digests import digest_of
 from efs_fast.base.lru import Lru
+from efs_fast.indexing.glance import GlancePlan
 from efs_fast.indexing.health import health_variants, known_damage
 from efs_fast.indexing.rows import Rows
 from efs_fast.store.column import Column
 from efs_fast.store.disk import Disk
 from efs_fast.video.packets import Ints
 from efs_fast.video.plan import plan_samples
+from efs_fast.video.stand_ins import stand_ins
 from efs_fast.video.timeline import Timeline
 
 # Raise this when a change to decoding or resizing changes the pixels that the models get. All stored rows
@@ -50,10 +52,12 @@ class Wanted:
     Attributes:
         frames: The frames whose health must be known. They include those below.
         by_role: For some of the models, the frames that need a row. Frames that do not decode get none.
+        glance: The cheap look, if these are its frames and roles.
     """
 
     frames: Ints
     by_role: Mapping[str, Ints] = field(default_factory=dict)
+    glance: GlancePlan | None = None
 
     @property
     def from_models(self) -> "Wanted":
@@ -73,7 +77,7 @@ class VideoRows:
 
     Attributes:
         health: What decoding found out about each frame.
-        by_role: Each model's rows, and the `THUMBNAILS`.
+        by_role: Each model's rows and the `THUMBNAILS`. The cheap look's are added at first use.
         loading: Held while rows are read from disk, so that two callers do not each read a copy.
         tried_migrations: The format 2 indexes that have been looked at.
         part_scores: Recent scores of the texts that recur in questions, such as instructions.
@@ -89,17 +93,20 @@ class VideoRows:
     ) -> None:
         self.digest, self.timeline, self.warnings = digest, timeline, warnings
         # Rows are found by frame index, so they hold only for as long as the frames are counted alike.
-        frames_key = [SIGNAL_VERSION, digest, _fingerprint(timeline)]
-
-        def rows(name: str, kind: RowKind) -> Rows:
-            key = f"{name}-{digest_of([frames_key, kind.model_digest])[:32]}"
-            return Rows(Column(disk, digest, key, kind.precisions) if disk else None, kind.device)
-
-        self.health = rows("health", RowKind("", tuple(health_variants()), "cpu"))
-        self.by_role = {role: rows(role, kind) for role, kind in kinds.items()}
+        self._frames_key = [SIGNAL_VERSION, digest, _fingerprint(timeline)]
+        self._kinds, self._disk, self._adding_roles = kinds, disk, Lock()
+        self.health = self._rows("health", RowKind("", tuple(health_variants()), "cpu"))
+        self.by_role = {role: self._rows(role, kind) for role, kind in kinds.items()}
         self.loading, self.tried_migrations = Lock(), set[Path]()
         self.part_scores: Lru[np.ndarray] = Lru(_PART_SCORES_KEPT)
         self._candidates: Lru[Ints] = Lru(4)
+        self._glance_plans: Lru[GlancePlan] = Lru(4)
+
+    def _rows(self, name: str, kind: RowKind) -> Rows:
+        key = f"{name}-{digest_of([self._frames_key, kind.model_digest])[:32]}"
+        return Rows(
+            Column(self._disk, self.digest, key, kind.precisions) if self._disk else None, kind.device
+        )
 
     @property
     def size_bytes(self) -> int:
@@ -114,8 +121,22 @@ class VideoRows:
         return frames
 
     def everything(self, frames: Ints) -> Wanted:
-        """Return a request for every kind of row for each of `frames`."""
-        return Wanted(frames, dict.fromkeys(self.by_role, frames))
+        """Return a request for every kind of full-size row for each of `frames`."""
+        return Wanted(frames, dict.fromkeys(self._kinds, frames))
+
+    def glance_at(self, candidates: Ints, rate: Fraction, path: Path) -> Wanted:
+        """Return a request for all rows of the cheap look at some of the candidates at `rate`."""
+        if (plan := self._glance_plans.get(rate)) is None:
+            every = self.candidates(rate, path)
+            plan = GlancePlan(rate, every, stand_ins(self.timeline, every, rate))
+            with self._adding_roles:  # a new dict, because other threads may be going through this one
+                new = {
+                    plan.role(role): self._rows(plan.role(role), kind) for role, kind in self._kinds.items()
+                }
+                self.by_role = self.by_role | new | self.by_role
+            self._glance_plans.put(rate, plan)
+        frames = plan.frames_for(candidates)
+        return Wanted(frames, dict.fromkeys(map(plan.role, self._kinds), frames), plan)
 
     def without_lost(self, frames: Ints) -> Ints:
         """Return `frames` without those that are known not to decode."""

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Callable, Generator, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from efs_fast.base.errors import ArgumentError, EfsError, RefusedError, VideoError, first_line
 from efs_fast.jobs.items import Item, Setting
 from efs_fast.jobs.manifest import Row
 from efs_fast.jobs.results import Result, Results
+from efs_fast.picking import QUESTIONS_IN_A_BATCH, encode_questions
+from efs_fast.question.request import check_request
 from efs_fast.results.selection import Selection
 from efs_fast.selector import Selector
 
@@ -35,6 +37,19 @@ class Worker:
                 self._failed_videos[attempt] = error
         raise self._failed_videos[attempt].with_traceback(None)
 
+    def _encode(self, items: list[Item]) -> None:
+        """Have these items' questions encoded in one batch."""
+        requests = []
+        for item in items:
+            with suppress(ArgumentError):  # the item itself will report it
+                literal = item.setting.get("literal", False)
+                arguments = item.row.arguments(literal) | {
+                    "method": item.setting["method"],
+                    "literal": literal,
+                }
+                requests.append(check_request(**arguments))
+        encode_questions(self.selector.pipeline, requests)
+
     def result(self, item: Item) -> Result:
         """Return the item's line of results. Subclasses add to it."""
         return self.select(item.row, item.setting).to_dict()
@@ -46,8 +61,10 @@ class Worker:
             EfsError: For an error that would fail every other video too.
         """
         self._failed_videos.clear()
-        for item in items:
+        for number, item in enumerate(items):
             try:
+                if number % QUESTIONS_IN_A_BATCH == 0:
+                    self._encode(items[number : number + QUESTIONS_IN_A_BATCH])
                 result = self.result(item)
             except (ArgumentError, RefusedError, VideoError) as error:
                 result = {"error": str(error)}

@@ -21,6 +21,8 @@ _STEP = {"ablation": True, "exclusive": True}
 class Efs(Method):
     """Cuts the video into events, anchors each on its most relevant frame, and adds frames unlike those."""
 
+    uses_kernels = True
+
     events: int = parameter(Params.events, WholeNumber(1), "The most events to cut the video into (M).")
     alpha: float = parameter(Params.alpha, Number(0), "Spread of the similarity thresholds, in deviations.")
     delta: float = parameter(Params.delta, Number(0.001, 1), "Step by which the threshold relaxes.")

@@ -1,11 +1,17 @@
 """The default method: EFS's events and anchors, with depth on the evidence and no long gaps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from efs_fast.base.arguments import Number
+import numpy as np
+
+from efs_fast.base.arguments import Number, OneOf
 from efs_fast.base.blas import one_blas_thread
-from efs_fast.methods.interface import Candidates, Method, Need, Rounds, parameter
-from efs_kernels import plus
+from efs_fast.methods.interface import Candidates, Evidence, Method, Need, Rounds, parameter
+from efs_kernels import Picks, plus
+from efs_kernels.plus.blanks import blank_frames, fading_frames
+from efs_kernels.plus.closer import ROUNDS, Search, close_looks
+
+_MOST_TRIES = 5  # at picks of which none turns out to be blank or fading
 
 
 @dataclass(frozen=True)
@@ -18,17 +24,59 @@ class EfsPlus(Method):
         "The share of k for the evidence, from 0 (cover the video evenly) to 1.",
         exclusive=True,
     )
+    scan: str = parameter(
+        "auto",
+        OneOf(("auto", "full")),
+        "Auto looks at a long video cheaply, and closely where it matters. Full looks closely at all of it.",
+    )
+
+    def glances(self, candidates: Candidates, k: int) -> bool:
+        """Return whether it starts with the cheap look."""
+        return self.scan == "auto" and candidates.glance_saves_time(close_looks(candidates.count, k) + k)
 
     def select(self, candidates: Candidates, k: int) -> Rounds:
-        """Ask once for all that is known of every candidate, and pick."""
-        focus, everything = None if isinstance(self.focus, str) else self.focus, candidates.all
-        evidence = yield Need(everything, everything, thumbnails=everything, specificity=focus is None)
+        """Pick from all that is known of every candidate, or from a cheap look and some close ones."""
+        if self.glances(candidates, k):
+            return (yield from self._search(candidates, k))
+        everything = candidates.all
+        evidence = yield Need(everything, everything, thumbnails=everything, specificity=self.focus == "auto")
+        return self._pick(evidence, candidates, k)
+
+    def _search(self, candidates: Candidates, k: int) -> Rounds:
+        glance = yield Need(features=candidates.all, thumbnails=candidates.all, glance=True)
+        with one_blas_thread():
+            search = Search(glance.features, glance.thumbnails)
+        for _ in range(ROUNDS):
+            evidence = yield Need(scores=search.seen, estimate=search.estimate)
+            with one_blas_thread():
+                # Wrong options match other scenes, which must not take all the close looks.
+                guides = [evidence.scores, evidence.scores_without_options]
+                search.choose(guides, close_looks(candidates.count, k) // ROUNDS)
+        evidence = yield Need(scores=search.seen, estimate=search.estimate, specificity=self.focus == "auto")
+        evidence = replace(evidence, features=glance.features, thumbnails=glance.thumbnails.copy())
+
+        # The cheap look saw a frame near each pick. The pick itself must be scored, and may be blank.
+        for _ in range(_MOST_TRIES):
+            picks = self._pick(evidence, candidates, k)
+            with one_blas_thread():
+                search.add(picks.indices)
+            picked = np.array(picks.indices)
+            close = yield Need(
+                scores=search.seen, estimate=search.estimate, thumbnails=picked, same_query=True
+            )
+            evidence.thumbnails[picked] = close.thumbnails
+            shows_nothing = blank_frames(evidence.thumbnails) | fading_frames(evidence.thumbnails)
+            if not shows_nothing[np.setdiff1d(picked, picks.skipped)].any():
+                break
+        return picks
+
+    def _pick(self, evidence: Evidence, candidates: Candidates, k: int) -> Picks:
         with one_blas_thread():
             return plus.select(
                 evidence.features,
                 evidence.scores,
                 k,
-                focus=focus,
+                focus=None if isinstance(self.focus, str) else self.focus,
                 fps=candidates.fps,
                 thumbnails=evidence.thumbnails,
                 specificity=evidence.specificity,

@@ -10,7 +10,7 @@ import numpy as np
 
 from efs_fast.base.arguments import Rule
 from efs_kernels import Kernels, Picks
-from efs_kernels.contract import Ints
+from efs_kernels.contract import Floats, Ints
 from efs_kernels.plus import Aim
 
 _NONE = np.empty(0, np.int64)
@@ -52,15 +52,18 @@ class Candidates:
 
     Attributes:
         count: How many there are.
-        kernels: The implementation of EFS that the user chose.
+        kernels: The implementation of EFS that the user chose, if the method `uses_kernels`.
         scene_starts: Takes the name of a scene detector, and returns each scene's first position.
         fps: How many there are in a second of video.
+        glance_saves_time: Says whether a cheap look, and then this many close ones, is possible and quicker
+            than a close look at everything.
     """
 
     count: int
     kernels: Kernels
     scene_starts: Callable[[str], list[int]]
     fps: float = 1.0
+    glance_saves_time: Callable[[int], bool] = lambda close_looks: False
 
     @property
     def all(self) -> Ints:
@@ -80,6 +83,11 @@ class Need:
         decodable: Candidates that it only wants to be sure of, because it is going to pick them.
         thumbnails: The candidates whose thumbnails it wants.
         specificity: Whether it wants to know how well the question singles out any of `scores`.
+        glance: Whether `features` and `thumbnails` are to come from the cheap look, which takes a small
+            picture of a frame near each candidate.
+        estimate: With this, the answer has a score for every candidate. It takes a text's cheap scores for
+            all of them and its exact ones for `scores`, and returns the scores to use.
+        same_query: Whether to keep what the last need took the question to ask, and not read it again.
     """
 
     features: Ints = field(default_factory=_NONE.copy)
@@ -87,13 +95,16 @@ class Need:
     decodable: Ints = field(default_factory=_NONE.copy)
     thumbnails: Ints = field(default_factory=_NONE.copy)
     specificity: bool = False
+    glance: bool = False
+    estimate: Callable[[Floats, Floats], Floats] | None = None
+    same_query: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
     """The answer to a `Need`, as arrays or tensors in its order. What was not asked for may be None.
 
-    The last three attributes are None when there is no video and no question, only signals.
+    The last four attributes are None when there is no video and no question, only signals.
 
     Attributes:
         features: One row for each of `Need.features`.
@@ -103,6 +114,7 @@ class Evidence:
         thumbnails: One for each of `Need.thumbnails`; see `efs_kernels.plus.blanks`.
         specificity: How well the question singles frames out; see `efs_fast.question.specificity`.
         aim: What the question wants beyond its scene, if anything.
+        scores_without_options: What `scores` would be if the question had no answer options.
     """
 
     features: Any = None
@@ -112,6 +124,7 @@ class Evidence:
     thumbnails: Any = None
     specificity: float | None = None
     aim: Aim | None = None
+    scores_without_options: Any = None
 
     def answer(self, need: Need) -> "Evidence":
         """Return the part that `need` asks for. This evidence must be about every candidate."""
@@ -138,10 +151,12 @@ class Method(ABC):
     Attributes:
         version: Raise it when the same parameters give other picks, so that jobs do not mix old and new.
         uses_models: Whether it ever asks for features or scores.
+        uses_kernels: Whether it calls `Candidates.kernels`, which take a while to load.
     """
 
     version: ClassVar[int] = 1
     uses_models: ClassVar[bool] = True
+    uses_kernels: ClassVar[bool] = False
 
     @classmethod
     def parameters(cls) -> dict[str, Parameter]:
@@ -152,6 +167,10 @@ class Method(ABC):
     def is_quick(self) -> bool:
         """Whether picking takes milliseconds. Slower methods must not hold up other work."""
         return True
+
+    def glances(self, candidates: Candidates, k: int) -> bool:
+        """Return whether it starts with the cheap look, and so answers sooner than a video is indexed."""
+        return False
 
     @abstractmethod
     def select(self, candidates: Candidates, k: int) -> Rounds:

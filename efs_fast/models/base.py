@@ -1,18 +1,24 @@
 """The interfaces that a model family implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor, nn
+import numpy as np
 
 from efs_engines.graph import Axis, Graph, Probes
 from efs_engines.runner import Runner
 from efs_engines.runtime import Runtime
 from efs_fast.base.lazy import lazy_property
 from efs_fast.models.checkpoint import Checkpoint
-from efs_fast.models.pixels import PixelSpec
 from efs_fast.models.text import Tokenizer
+from efs_fast.models.text_encoder import TextEncoder
+
+if TYPE_CHECKING:  # a question about an indexed video may need no torch
+    from torch import nn
+
+    from efs_fast.models.pixels import PixelSpec
 
 
 class VisionModel(ABC):
@@ -20,28 +26,58 @@ class VisionModel(ABC):
 
     Attributes:
         title: The family's name in messages.
+        glance_scale: The side of the cheap look's pictures, as a share of the usual one. None unless the
+            cheap look has been measured with the family's real weights.
+        suits_bf16: Whether BF16 has been measured with the family's real weights, and so may be the default.
         checkpoint: The model's files.
         vision: Takes a batch of pictures, resized as `pixels` says, and returns their rows.
+        glance: The same for the cheap look and `glance_pixels`.
     """
 
     title: str
+    glance_scale: float | None = None
+    suits_bf16 = False
 
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         self.checkpoint = checkpoint
-        inputs = {"pixels": Axis("batch", 64, 128)}
-        graph = Graph(
-            f"{self.title} vision", checkpoint.engine_key, self._vision, inputs, lambda: self.pixels.probes()
-        )
-        self.vision = Runner(runtime, graph)
+
+        def runner(name: str, pixels: Callable[[], "PixelSpec"], rows_per_core: int) -> Runner:
+            graph = Graph(
+                name=f"{self.title} {name}",
+                key=checkpoint.engine_key,
+                load=lambda: self._vision(pixels()),
+                inputs={"pixels": Axis("batch", 64, 128)},
+                probes=lambda: pixels().probes(),
+                rows_per_core=rows_per_core,
+            )
+            return Runner(runtime, graph)
+
+        self.vision = runner("vision", lambda: self.pixels, rows_per_core=1)
+        self.glance = runner("cheap look", lambda: self.glance_pixels, rows_per_core=8)
 
     @lazy_property
-    def pixels(self) -> PixelSpec:
+    def pixels(self) -> "PixelSpec":
         """How frames are resized and normalised for this model."""
+        from efs_fast.models.pixels import PixelSpec
+
         return PixelSpec.of(self.checkpoint)
 
+    @lazy_property
+    def glance_pixels(self) -> "PixelSpec":
+        """The same for the cheap look, which squashes the whole frame to a few of the model's patches."""
+
+        def patch_size() -> int:
+            config = self.checkpoint.load("AutoConfig")
+            return int(getattr(config, "vision_config", config).patch_size)
+
+        assert self.glance_scale
+        patch = self.checkpoint.setting("patch size", patch_size)
+        side = patch * max(2, round(self.pixels.height * self.glance_scale / patch))
+        return replace(self.pixels, height=side, width=side, shortest_edge=None, mode="bilinear")
+
     @abstractmethod
-    def _vision(self) -> nn.Module:
-        """Load the module behind `vision`."""
+    def _vision(self, pixels: "PixelSpec") -> "nn.Module":
+        """Load the module behind `vision` or `glance`, for pictures that are resized as `pixels` says."""
 
 
 class RelevanceModel(VisionModel):
@@ -70,14 +106,20 @@ class RelevanceModel(VisionModel):
         """Describe `head` to the engines."""
 
     @abstractmethod
-    def tokens(self, question: str) -> list[Tensor]:
+    def tokens(self, question: str) -> list[np.ndarray]:
         """Return the token ids of the whole question, in pieces that each fit the model."""
 
     @abstractmethod
-    def score(self, row_batches: Iterable[Tensor], question: str) -> Tensor:
-        """Return an FP32 score to rank on for each row, averaged over the question's pieces."""
+    def score(self, row_batches: Iterable[Any], question: str) -> Any:
+        """Return an FP32 score to rank on for each row, averaged over the question's pieces.
 
-    def display_scores(self, scores: Tensor) -> Tensor:
+        Rows and scores are arrays or tensors.
+        """
+
+    def prepare(self, texts: Iterable[str]) -> None:
+        """Do in one batch what can be done for these texts before `score` gets them. By default, nothing."""
+
+    def display_scores(self, scores: Any) -> Any:
         """Convert the result of `score` to what users see: probabilities or cosines."""
         return scores
 
@@ -88,14 +130,20 @@ class TwoTowerModel(RelevanceModel):
     rows_per_batch = 16_384
     scores_are_cosines = True
 
+    def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
+        super().__init__(checkpoint, runtime)
+        self._encoder = TextEncoder(lambda text: np.stack(self.tokens(text)), self.head.on_array)
+
     @abstractmethod
-    def _text(self) -> nn.Module:
+    def _text(self) -> "nn.Module":
         """Load the module that turns rows of `_length` token ids into unit embeddings."""
 
     def _head_graph(self) -> Graph:
         def probes() -> Probes:
+            import torch
+
             questions = ["where is the cat?", "a woman in an orange space suit, beside a flag", "coffee"]
-            ids = torch.stack([self.tokens(question)[0] for question in questions])
+            ids = torch.from_numpy(np.stack([self.tokens(question)[0] for question in questions]))
             return [(ids[:2],), (ids[2:],)]
 
         inputs = {"ids": Axis("batch", 1, 8)}
@@ -103,9 +151,22 @@ class TwoTowerModel(RelevanceModel):
 
     @lazy_property
     def _length(self) -> int:
-        return int(self.checkpoint.load("AutoConfig").text_config.max_position_embeddings)
+        def read() -> int:
+            return int(self.checkpoint.load("AutoConfig").text_config.max_position_embeddings)
 
-    def score(self, row_batches: Iterable[Tensor], question: str) -> Tensor:
-        """Return each row's cosine with the question, which is encoded once."""
-        text = self.head(torch.stack(self.tokens(question))).mean(0)
-        return torch.cat([(rows @ text.to(rows.device)).to(text.device) for rows in row_batches])
+        return int(self.checkpoint.setting("text length", read))
+
+    def prepare(self, texts: Iterable[str]) -> None:
+        """Encode the texts that are new, in one batch."""
+        self._encoder.prepare(texts)
+
+    def score(self, row_batches: Iterable[Any], question: str) -> np.ndarray:
+        """Return each row's cosine with the question, which is encoded only if it is new."""
+        text = self._encoder.embedding(question)
+
+        def cosines(rows: Any) -> np.ndarray:
+            if isinstance(rows, np.ndarray):
+                return np.asarray(np.vecdot(rows, text))  # a matrix product would wake BLAS's threads
+            return np.asarray((rows @ rows.new_tensor(text)).cpu())
+
+        return np.concatenate(list(map(cosines, row_batches)))

@@ -1,14 +1,13 @@
 """Groups a decoder's frames into batches for the models."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from efs_fast.models.pixels import PixelSpec
 from efs_fast.video.job import Decoded, Pictures
 
 _MOST_REPEATS = 32  # bounds memory, as a batch's rows are copied out to all its frames at once
@@ -18,7 +17,7 @@ class Batch(NamedTuple):
     """Pictures for one call of each model.
 
     Attributes:
-        frames: For each picture, the frames that it stands for. Identical neighbours share a picture.
+        frames: For each picture, the frames that it stands for. Neighbours that are alike share a picture.
         pictures: One B x H x W x 3 tensor for each model.
     """
 
@@ -26,12 +25,18 @@ class Batch(NamedTuple):
     pictures: list[Tensor]
 
 
-def resized(specs: list[PixelSpec], frames: Any) -> Pictures:
-    """Return a batch of frames once for each of `specs`, resized as it says."""
-    return [spec.resize(torch.as_tensor(frames)) for spec in specs]
+MayShare = Callable[[list[int], Pictures, int, Pictures], bool]
+"""Takes some frames and the pictures that they share, then the next frame and its pictures."""
 
 
-def batches(decoded: Decoded, size: int, device: torch.device) -> Generator[Batch, None, None]:
+def are_identical(frames: list[int], pictures: Pictures, _: int, next_pictures: Pictures) -> bool:
+    """Let a frame share the pictures before it only if its own are the very same."""
+    return len(frames) < _MOST_REPEATS and all(map(_identical, pictures, next_pictures))
+
+
+def batches(
+    decoded: Decoded, size: int, device: torch.device, may_share: MayShare
+) -> Generator[Batch, None, None]:
     """Yield batches of at most `size` pictures, in memory from which `device` takes them quickly."""
     if device.type == "cuda":
         torch.cuda.set_device(device)  # or pinning in this thread opens a context on GPU 0
@@ -39,7 +44,7 @@ def batches(decoded: Decoded, size: int, device: torch.device) -> Generator[Batc
     rows: list[Pictures] = []
     with closing(decoded):
         for index, pictures in decoded:
-            if rows and len(frames[-1]) < _MOST_REPEATS and all(map(_identical, rows[-1], pictures)):
+            if rows and may_share(frames[-1], rows[-1], index, pictures):
                 frames[-1].append(index)
                 continue
             if len(rows) == size:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -119,14 +120,14 @@ class Model(RelevanceModel):
         getattr(config, f"{without}_config").num_hidden_layers = 0
         return self.checkpoint.weights("Blip2ForImageTextRetrieval", config=config)
 
-    def _vision(self) -> nn.Module:
-        return Vision(self._stock(without="qformer").vision_model, self.pixels)
+    def _vision(self, pixels: PixelSpec) -> nn.Module:
+        return Vision(self._stock(without="qformer").vision_model, pixels)
 
     def _head_graph(self) -> Graph:
         def probes(vision: Run) -> Probes:
             image = vision(self.pixels.probe_pictures()).cpu()
             questions = ["Where is the cat?", "A woman in an orange space suit, beside a flag", "Coffee"]
-            ids = [self.tokens(question)[0] for question in questions]
+            ids = [torch.from_numpy(self.tokens(question)[0]) for question in questions]
             return [(image, ids[0]), (image[:2], ids[1]), (image[2:], ids[2])]
 
         length = self._length
@@ -139,7 +140,7 @@ class Model(RelevanceModel):
                 "ids": Axis("text", min(32, length), length),
             },
             probes=lambda: probes(self.vision),
-            plain_probes=lambda: probes(self._vision().requires_grad_(False)),
+            plain_probes=lambda: probes(self._vision(self.pixels).requires_grad_(False)),
             output="logits",
             may_widen=True,
             rows_per_core=8,
@@ -149,17 +150,20 @@ class Model(RelevanceModel):
     def _length(self) -> int:
         return int(self.checkpoint.load("AutoConfig").qformer_config.max_position_embeddings)
 
-    def tokens(self, question: str) -> list[Tensor]:
+    def tokens(self, question: str) -> list[np.ndarray]:
         """Return the question's pieces, each between BERT's start and end tokens."""
         # Not through the stock processor: in some revisions it puts 32 image tokens in front.
-        start, end = self.tokenizer.stock.cls_token_id, self.tokenizer.stock.sep_token_id
-        return [torch.tensor([start, *ids, end]) for ids in self.tokenizer.pieces(question, self._length - 2)]
+        start, end = self.tokenizer.special_ids["cls"], self.tokenizer.special_ids["sep"]
+        return [np.array([start, *ids, end]) for ids in self.tokenizer.pieces(question, self._length - 2)]
 
-    def score(self, row_batches: Iterable[Tensor], question: str) -> Tensor:
+    def score(self, row_batches: Iterable[Any], question: str) -> Tensor:
         """Run the Q-Former on each frame's tokens, and return the logit differences."""
-        pieces = self.tokens(question)
+        pieces = list(map(torch.from_numpy, self.tokens(question)))
         return torch.cat(
-            [torch.stack([self.head(rows, ids) for ids in pieces]).mean(0) for rows in row_batches]
+            [
+                torch.stack([self.head(rows, ids) for ids in pieces]).mean(0)
+                for rows in map(torch.as_tensor, row_batches)
+            ]
         )
 
     def display_scores(self, scores: Tensor) -> Tensor:

@@ -1,15 +1,15 @@
 """Finding a model's files, and reading them through transformers."""
 
 import json
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-import torch
 from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 
@@ -17,6 +17,7 @@ from efs_engines.runner import LOADING
 from efs_fast.base.collector import collector_paused
 from efs_fast.base.digests import digest_of, file_digest
 from efs_fast.base.errors import EfsError, ModelError, first_line
+from efs_fast.base.folders import engine_cache
 
 # Raise this when a change to any model's code changes its output. Engines are then built again, and
 # rows computed again.
@@ -77,7 +78,7 @@ class Checkpoint:
     @property
     def engine_key(self) -> str:
         """Identifies a built engine, which also depends on the libraries that exported the model."""
-        versions = [CODE_VERSION, torch.__version__, version("transformers")]
+        versions = [CODE_VERSION, version("torch"), version("transformers")]
         return digest_of([versions, list(self.file_digests.items())])
 
     def load(self, loader: str, **options: Any) -> Any:
@@ -97,6 +98,8 @@ class Checkpoint:
         Raises:
             ModelError: As `load` does, and if a weight is missing.
         """
+        import torch
+
         with self._reading():
             model, report = self.load(
                 loader, dtype=torch.float32, use_safetensors=True, output_loading_info=True, **options
@@ -109,6 +112,41 @@ class Checkpoint:
         if missing := sorted(report["missing_keys"]):
             raise ModelError(f"model {self.name} is not a whole {loader}: it lacks {missing[0]}")
         return model
+
+    @contextmanager
+    def converted(self, what: str, write: Callable[[Path], None]) -> Iterator[Path]:
+        """Yield a folder with what `write` makes of this model through transformers.
+
+        It is kept with the engines, so that later processes need not spend seconds on importing that.
+
+        Args:
+            what: Names the part of the model, such as `tokenizer`.
+            write: Fills an empty folder.
+        """
+
+        def build(folder: Path) -> str:
+            write(folder)
+            return "none"
+
+        key, cache = digest_of([what, self.engine_key])[:32], engine_cache(self.cache_root)
+        with ExitStack() as stack:
+            try:
+                if not (found := cache.find(key)):
+                    with LOADING:  # before the cache's own lock, as when an engine's build needs this
+                        found = cache.add(key, f"{what} of {self.name}", build)
+                folder = found.folder
+            except OSError:  # the cache is read-only or full
+                write(folder := Path(stack.enter_context(TemporaryDirectory(prefix="efs-"))))
+            yield folder
+
+    def setting(self, what: str, read: Callable[[], Any]) -> Any:
+        """Return what `read` finds through transformers, as JSON holds it. It is kept as `converted` says."""
+
+        def write(folder: Path) -> None:
+            (folder / "value.json").write_text(json.dumps(read()))
+
+        with self.converted(what, write) as folder:
+            return json.loads((folder / "value.json").read_bytes())
 
     @contextmanager
     def _reading(self) -> Iterator[Any]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import torch
+import numpy as np
 from torch import Tensor, nn
 
 from efs_fast.models.base import TwoTowerModel, VisionModel
@@ -49,8 +49,8 @@ class Structure(VisionModel):
 
     title = "CLIP structure"
 
-    def _vision(self) -> nn.Module:
-        return Vision(self.checkpoint.weights("CLIPModel"), self.pixels)
+    def _vision(self, pixels: PixelSpec) -> nn.Module:
+        return Vision(self.checkpoint.weights("CLIPModel"), pixels)
 
 
 class Model(TwoTowerModel):
@@ -58,15 +58,15 @@ class Model(TwoTowerModel):
 
     title = "CLIP"
 
-    def _vision(self) -> nn.Module:
-        return Vision(self.checkpoint.weights("CLIPModel"), self.pixels)
+    def _vision(self, pixels: PixelSpec) -> nn.Module:
+        return Vision(self.checkpoint.weights("CLIPModel"), pixels)
 
     def _text(self) -> nn.Module:
-        return Text(self.checkpoint.weights("CLIPModel"), self.tokenizer.stock.eos_token_id)
+        return Text(self.checkpoint.weights("CLIPModel"), self.tokenizer.special_ids["eos"])
 
-    def tokens(self, question: str) -> list[Tensor]:
+    def tokens(self, question: str) -> list[np.ndarray]:
         """Return the question's pieces, each between the start and end tokens and padded in full."""
-        start, end = self.tokenizer.stock.bos_token_id, self.tokenizer.stock.eos_token_id
+        start, end = self.tokenizer.special_ids["bos"], self.tokenizer.special_ids["eos"]
         # CLIP's unknown token is its end token too, and must not be read as one.
         pieces = [[i for i in ids if i != end] for ids in self.tokenizer.pieces(question, self._length - 2)]
-        return [torch.tensor([start, *ids, end, *[start] * (self._length - 2 - len(ids))]) for ids in pieces]
+        return [np.array([start, *ids, end, *[start] * (self._length - 2 - len(ids))]) for ids in pieces]

@@ -4,7 +4,6 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from efs_engines.runtime import Runtime
 from efs_fast.models.checkpoint import Checkpoint, find_checkpoint
 
 # For each role, the class that runs a checkpoint, by the `model_type` in its config.json.
@@ -28,8 +27,7 @@ def checkpoint_for(role: str, name: str, cache_root: Path) -> Checkpoint:
     return find_checkpoint(name, FAMILIES[role], cache_root, reads_text=role == "relevance")
 
 
-def model_for(role: str, name: str, runtime: Runtime, cache_root: Path) -> Any:
-    """Return the model that `checkpoint_for` finds. It loads its weights into `runtime` at first use."""
+def family_for(role: str, name: str, cache_root: Path) -> tuple[Any, Checkpoint]:
+    """Return the class that runs the model which `checkpoint_for` finds, and that checkpoint."""
     checkpoint = checkpoint_for(role, name, cache_root)
-    family = resolve_name(f"efs_fast.models.{FAMILIES[role][checkpoint.model_type]}")
-    return family(checkpoint, runtime)
+    return resolve_name(f"efs_fast.models.{FAMILIES[role][checkpoint.model_type]}"), checkpoint

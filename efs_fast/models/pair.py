@@ -1,25 +1,25 @@
 """A structure model and a relevance model, together on one device."""
 
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from efs_engines import EngineError
-from efs_engines.cuda_graphs import padded_batch
+from efs_engines.processor import model_threads
 from efs_engines.runtime import Loaded, Runtime
 from efs_fast.base.errors import BackendError, ModelError, first_line, reraise
 from efs_fast.base.folders import engine_cache
 from efs_fast.models.base import RelevanceModel, VisionModel
-from efs_fast.models.batching import Batch, batches, resized
-from efs_fast.models.families import model_for
-from efs_fast.models.thumbnails import thumbnails
-from efs_fast.video.job import Decoded, Pictures
+from efs_fast.models.families import family_for
+from efs_kernels.contract import host_array
+
+if TYPE_CHECKING:
+    from efs_fast.models.looks import Look
 
 
 class ModelPair:
@@ -56,23 +56,36 @@ class ModelPair:
         announce: Callable[[str], AbstractContextManager[object]],
         free_memory: Callable[[], bool],
     ) -> None:
-        self.device, self.device_failed = torch.device(device), False
-        self._on_cuda, self._announce = self.device.type == "cuda", announce
-        cores = torch.get_num_threads()  # each core takes whole frames, so a batch is a multiple of them
+        self.device, self.device_failed = device, False
+        self._on_cuda, self._announce = device != "cpu", announce
+        cores = model_threads()  # each core takes whole frames, so a batch is a multiple of them
         self.batch_size = batch_size or (64 if self._on_cuda else cores * math.ceil(8 / cores))
-        if precision == "auto":
-            precision = "fp16" if self._on_cuda else "fp32"
-        with self.working():
-            builds = engine_cache(cache_root)
-            self.runtime = Runtime(engine, self.device, precision, builds, announce, free_memory)
-        self.structure: VisionModel = model_for("structure", structure, self.runtime, cache_root)
-        self.relevance: RelevanceModel = model_for("relevance", relevance, self.runtime, cache_root)
+
+        def runtime(precision: str) -> Runtime:
+            with self.working():
+                return Runtime(engine, device, precision, engine_cache(cache_root), announce, free_memory)
+
+        self.runtime = runtime(precision)  # first, so that a wrong flag does not wait for a download
+        found = family_for("structure", structure, cache_root), family_for("relevance", relevance, cache_root)
+        if (precision, self.runtime.precision) == ("auto", "bf16") and not all(
+            f.suits_bf16 for f, _ in found
+        ):
+            self.runtime = runtime("fp32")
+        models = [family(checkpoint, self.runtime) for family, checkpoint in found]
+        self.structure: VisionModel = models[0]
+        self.relevance: RelevanceModel = models[1]
         self.by_role = {"structure": self.structure, "relevance": self.relevance}
+
+    @property
+    def can_glance(self) -> bool:
+        """Whether both models have a cheap look."""
+        return all(model.glance_scale for model in self.by_role.values())
 
     @property
     def loaded(self) -> dict[str, Loaded]:
         """The parts that are in memory, by name."""
-        runners = [self.structure.vision, self.relevance.vision, self.relevance.head]
+        models = self.by_role.values()
+        runners = [*(m.vision for m in models), self.relevance.head, *(m.glance for m in models)]
         return {runner.graph.name: runner.loaded for runner in runners if runner.loaded}
 
     @property
@@ -89,13 +102,21 @@ class ModelPair:
         Raises:
             BackendError: If an engine fails, or the device is full or has failed.
         """
+        # A caller that has not imported torch has no settings, and importing it takes a second.
+        settings = self._with_our_torch_settings() if "torch" in sys.modules else nullcontext()
+        with reraise(EngineError, BackendError), settings:
+            yield
+
+    @contextmanager
+    def _with_our_torch_settings(self) -> Iterator[None]:
+        import torch
+
         try:
             with (
-                reraise(EngineError, BackendError),
                 torch.inference_mode(False),
                 torch.no_grad(),
                 torch.autocast("cpu", enabled=False),
-                torch.autocast(self.device.type, enabled=False),
+                torch.autocast(torch.device(self.device).type, enabled=False),
                 torch.cuda.stream(torch.cuda.default_stream(self.device)) if self._on_cuda else nullcontext(),
             ):
                 yield
@@ -105,12 +126,17 @@ class ModelPair:
             self.device_failed = True
             raise BackendError(f"{self.device} has failed: {first_line(error)}") from error
 
-    def load_vision(self, role: str) -> Loaded:
+    def look(self, is_glance: bool = False) -> "Look":
+        """Return what turns frames into rows: at full size, or as the cheap look. This imports torch."""
+        from efs_fast.models.looks import Glance, Look
+
+        return (Glance if is_glance else Look)(self.by_role, self.device, self.batch_size)
+
+    def load_vision(self, role: str, is_glance: bool = False) -> Loaded:
         """Load what the model in `role` needs to embed frames, building its engine if need be."""
-        model = self.by_role[role]
+        look = self.look(is_glance)
         with self.working():
-            _ = model.pixels  # read from disk at first use
-            return model.vision.load()
+            return look.load(role)
 
     def load_head(self) -> Loaded:
         """Load what the relevance model needs to score a question, building its engine if need be."""
@@ -124,46 +150,32 @@ class ModelPair:
         """Run each batch size once on a GPU, where graphs are captured and libraries start at first use."""
         if not self._on_cuda:
             return
+        import torch
+
+        from efs_engines.cuda_graphs import padded_batch
+
         sizes = {min(padded_batch(n + 1), self.batch_size) for n in range(self.batch_size)}
+        parts = [(m.glance, m.glance_pixels) for m in self.by_role.values() if self.can_glance]
+        parts += [(m.vision, m.pixels) for m in self.by_role.values()]
         with self.working():
             for size in sorted(sizes, reverse=True):  # largest first, so that the others share its memory
-                for model in (self.structure, self.relevance):
-                    shape = (size, model.pixels.height, model.pixels.width, 3)
-                    embeddings = model.vision(torch.zeros(shape, dtype=torch.uint8))
+                for runner, pixels in parts:
+                    embeddings = runner(torch.zeros(size, pixels.height, pixels.width, 3, dtype=torch.uint8))
             self.relevance.score([embeddings], "warm up")
 
-    def resizer(self, roles: Iterable[str]) -> Callable[[Any], Pictures]:
-        """Return a `Job.finish` that resizes frames for the models in `roles`, in that order."""
-        return partial(resized, [self.by_role[role].pixels for role in roles])
+    def prepare(self, texts: Iterable[str]) -> None:
+        """Encode the texts of coming questions in one batch, if the relevance model gains by that."""
+        with self.working():
+            self.relevance.prepare(texts)
 
-    def batches(self, decoded: Decoded) -> Generator[Batch, None, None]:
-        """Group a decoder's resized frames into batches for `embed`."""
-        return batches(decoded, self.batch_size, self.device)
-
-    def embed(self, role: str, pictures: Tensor) -> Tensor:
-        """Return one row for each resized picture, from the model in `role`. Call it inside `working`.
-
-        The role of the thumbnails takes the relevance model's pictures, and runs no model.
-
-        Raises:
-            ModelError: If a row holds NaN or infinity.
-        """
-        if role not in self.by_role:
-            return thumbnails(pictures.to(self.device))
-        model = self.by_role[role]
-        rows = model.vision(pictures)
-        if not rows.isfinite().all():  # also waits for the device
-            raise ModelError(f"{model.title} gave NaN or infinity in {self.runtime.precision}")
-        return rows
-
-    def score(self, row_batches: Iterable[Any], question: str) -> Tensor:
-        """Return the relevance to `question` of each of the relevance model's rows, arrays or tensors.
+    def score(self, row_batches: Iterable[Any], question: str) -> Any:
+        """Return the relevance to `question` of each of the relevance model's rows, as an array or a tensor.
 
         Raises:
             ModelError: If a score is NaN or infinite.
         """
         with self.working():
-            scores = self.relevance.score(map(torch.as_tensor, row_batches), question)
-            if not scores.isfinite().all():  # also waits for the device
+            scores = self.relevance.score(row_batches, question)
+            if not np.isfinite(host_array(scores)).all():  # also waits for the device
                 raise ModelError("the relevance model's scores hold NaN or infinity")
             return scores

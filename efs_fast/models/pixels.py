@@ -1,6 +1,6 @@
 """Prepares upright RGB frames for a model exactly as its own Hugging Face processor would."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +47,12 @@ class PixelSpec:
             ModelError: If the processor does anything but the usual resize, crop, rescale and
                 normalisation.
         """
+        *sizes, mean, std = checkpoint.setting("pixel settings", lambda: astuple(cls._read(checkpoint)))
+        height, width, shortest_edge, mode = sizes
+        return cls(height, width, shortest_edge, mode, tuple(mean), tuple(std))
+
+    @classmethod
+    def _read(cls, checkpoint: Checkpoint) -> "PixelSpec":
         processor = checkpoint.load("AutoImageProcessor")
         edge = processor.size.shortest_edge
         has_usual_steps = (

@@ -1,22 +1,36 @@
 """Questions as token ids."""
 
+import json
 import math
+from pathlib import Path
 
 import numpy as np
+import tokenizers
 
 from efs_fast.base.errors import ArgumentError, ModelError
 from efs_fast.models.checkpoint import Checkpoint
 
 
 class Tokenizer:
-    """A checkpoint's tokenizer. Special tokens such as `[SEP]` in a question are read as plain text."""
+    """A checkpoint's tokenizer. Special tokens such as `[SEP]` in a question are read as plain text.
+
+    Attributes:
+        special_ids: The ids of the tokens `bos`, `eos`, `pad`, `cls` and `sep`.
+    """
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self.stock = checkpoint.load("AutoTokenizer")
-        self._backend = self.stock.backend_tokenizer
-        # Without its files, transformers makes a tokenizer that knows only the special tokens.
-        if self._backend.get_vocab_size() <= len(self.stock.all_special_tokens):
-            raise ModelError(f"model {checkpoint.name} has no tokenizer files")
+        def write(folder: Path) -> None:
+            stock = checkpoint.load("AutoTokenizer")
+            # Without its files, transformers makes a tokenizer that knows only the special tokens.
+            if stock.backend_tokenizer.get_vocab_size() <= len(stock.all_special_tokens):
+                raise ModelError(f"model {checkpoint.name} has no tokenizer files")
+            ids = {name: getattr(stock, f"{name}_token_id") for name in ("bos", "eos", "pad", "cls", "sep")}
+            (folder / "special.json").write_text(json.dumps(ids))
+            (folder / "tokenizer.json").write_bytes(stock.backend_tokenizer.to_str().encode())
+
+        with checkpoint.converted("tokenizer", write) as folder:
+            self.special_ids: dict[str, int] = json.loads((folder / "special.json").read_bytes())
+            self._backend = tokenizers.Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
         self._backend.no_padding()
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True

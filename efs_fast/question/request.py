@@ -65,6 +65,14 @@ def check_request(
     return Request(question, options, span_of(start, end), bool(literal), parameters)
 
 
+def check_requests(questions: Iterable[str], **arguments: Any) -> list[Request]:
+    """Do what `check_request` does for each of `questions`, with the same other arguments."""
+    if isinstance(questions, str | bytes | Mapping) or not isinstance(questions, Iterable):
+        raise ArgumentError(f"the questions must be a list of texts; got {type(questions).__name__}")
+    arguments["options"] = _checked_options(arguments.get("options"))  # an iterator would serve only once
+    return [check_request(question, **arguments) for question in questions]
+
+
 def _checked_options(options: Any) -> list[str]:
     if options is None:
         return []

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from efs_fast.question.query import Query, Reading
 from efs_fast.question.specificity import VAGUE_SENTENCES, Background, option_bonus
 from efs_kernels.contract import Floats, host_array
@@ -21,14 +23,16 @@ class Scorer:
 
     Args:
         reading: The question.
-        score: Returns the frames' scores for one text, as a tensor.
+        score: Returns the frames' scores for one text, as an array or a tensor.
         shortened: Cuts a text down to a number of tokens.
         remembered: Takes a text and a function that scores it. It calls that only if an earlier question
             about the same frames did not have the text among its parts.
+        query: What to look for, if that has been decided already.
 
     Attributes:
         query: What was looked for.
         scores: The frames' scores for it.
+        scores_without_options: Their scores for its text alone.
         warnings: Says so if part of the question was too long to score.
     """
 
@@ -38,17 +42,18 @@ class Scorer:
         score: Callable[[str], Any],
         shortened: Callable[[str, int], str],
         remembered: Callable[[str, Callable[[], Floats]], Floats],
+        query: Query | None = None,
     ) -> None:
         self._score, self._shortened, self._remembered = cache(score), shortened, remembered
         self._known_background: Background | None = None
-        whole = reading.query(lambda sentence: self._background.specificity(self._score_part(sentence)))
+        whole = query or reading.query(lambda text: self._background.specificity(self._score_part(text)))
         self.query: Query = replace(whole, text=shortened(whole.text, _MOST_TOKENS))
         self.warnings = [] if self.query == whole else [_TOO_LONG]
-        self.scores = self._score(self.query.text)
+        self.scores = self.scores_without_options = self._score(self.query.text)
         if whole.options:
             options = list(map(self._score_part, whole.options))
             bonus = option_bonus(host_array(self.scores), options, self._background)
-            self.scores = self.scores + self.scores.new_tensor(bonus)
+            self.scores = _plus(self.scores, bonus)
 
     def specificity(self) -> float:
         """Return how well the query singles frames out."""
@@ -64,3 +69,30 @@ class Scorer:
     def _score_part(self, text: str) -> Floats:
         text = self._shortened(text, _MOST_TOKENS_OF_A_PART)
         return self._remembered(text, lambda: host_array(self._score(text)))
+
+
+def likely_texts(reading: Reading, shortened: Callable[[str, int], str], with_background: bool) -> list[str]:
+    """Return the texts that a `Scorer` is likely to score, so that they can be encoded in one batch.
+
+    Args:
+        reading: The question.
+        shortened: Cuts a text down to a number of tokens.
+        with_background: Whether the question's specificity will be asked for.
+    """
+    sentences: list[str] = []
+
+    def note(sentence: str) -> float:
+        sentences.append(sentence)
+        return 0
+
+    query = reading.query(note)
+    parts = [*sentences, *query.options]
+    parts += VAGUE_SENTENCES if parts or with_background else ()
+    whole = [] if sentences else [shortened(query.text, _MOST_TOKENS)]
+    return whole + [shortened(part, _MOST_TOKENS_OF_A_PART) for part in parts]
+
+
+def _plus(scores: Any, bonus: Floats) -> Any:
+    return scores + (
+        bonus.astype(scores.dtype) if isinstance(scores, np.ndarray) else scores.new_tensor(bonus)
+    )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from efs_fast.base.errors import VideoError
 from efs_fast.server import Refusal
+from efs_fast.server.indexes import Part
 from efs_fast.server.schemas import Upload
 from efs_fast.server.service import Service, refusing
 
@@ -54,7 +55,7 @@ class Backlog:
 
         uploads = await asyncio.to_thread(read)
         for upload in (upload for upload in uploads if upload.state == "queued"):
-            if progress := self._service.progress.get((self._path(upload), self._settings.fps)):
+            if progress := self._service.indexes.progress.get((self._path(upload), self._settings.fps)):
                 upload.state, (upload.done, upload.candidates) = "indexing", progress
             elif name is not None:
                 self._enqueue(upload.id)
@@ -119,11 +120,11 @@ class Backlog:
     async def _index_upload(self, upload: Upload) -> None:
         path, fps = self._path(upload), self._settings.fps
         try:
-            index = await self._service.index(path, fps, nullcontext())
+            index = await self._service.indexes.index(Part(path, fps), nullcontext())
             upload.state, upload.warnings = "ready", list(index.warnings)
             upload.done = upload.candidates = index.candidates
             upload.duration_seconds = index.duration_seconds
-            self._service.progress[path, fps] = upload.done, upload.done
+            self._service.indexes.progress[path, fps] = upload.done, upload.done
             if not await asyncio.to_thread(index.wait_until_saved):
                 upload.warnings.append(_NOT_SAVED)
         except VideoError as error:
@@ -131,4 +132,4 @@ class Backlog:
         try:
             await asyncio.to_thread(self._uploads.note, upload)
         finally:
-            self._service.progress.pop((path, fps), None)
+            self._service.indexes.progress.pop((path, fps), None)

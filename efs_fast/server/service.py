@@ -3,35 +3,33 @@
 import logging
 import os
 from collections.abc import Iterator
-from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
 from time import perf_counter
 from typing import Any
 
-from efs_fast.base.digests import Stamp
-from efs_fast.base.errors import ArgumentError, VideoError, reraise
+from efs_fast.base.errors import ArgumentError, VideoError
 from efs_fast.index import VideoIndex
 from efs_fast.methods.interface import Method
 from efs_fast.question.request import check_request
-from efs_fast.question.span import Time
 from efs_fast.results.images import base64_jpeg, fitted
 from efs_fast.results.selection import Selection
 from efs_fast.selector import Selector
 from efs_fast.server import Refusal, Settings
+from efs_fast.server.indexes import Indexes, Part
 from efs_fast.server.metrics import Metrics
 from efs_fast.server.queues import Places, Queue
 from efs_fast.server.schemas import BaseSelectRequest
 from efs_fast.server.uploads import ID, Uploads
-from efs_fast.video.container import check_video
 from efs_fast.video.plan import sampling_rate
 from efs_fast.video.source import VideoSource
 
 logger = logging.getLogger(__name__)
 
 _ANSWER_PIXELS = 1 << 28  # of all images in one answer: 64 frames at 1440p, about 100 MB as base64
+_QUESTION_THREADS = 8  # those that wait for the text model are encoded in one batch
 _TRANSFERS = 8  # of uploads at once, and of answers with images
 
 
@@ -41,28 +39,40 @@ class Service:
     Its coroutines run on the event loop, and its plain methods on the queues' threads.
 
     Attributes:
-        selector: Is set once it has been made, before `ready`.
         ready: Whether the models are warm.
-        stopping: Whether indexing must stop at its next batch.
-        progress: The candidates done and their total, by the path and fps that are being indexed.
+        indexes: Does the slow work.
     """
-
-    selector: Selector
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.uploads = settings, Uploads(settings)
-        self.ready = self.stopping = False
-        self._questions = Queue("question", settings.queue, threads=2)
+        self.ready = False
+        self.indexes = Indexes(settings.queue, self._note_indexed, self._forget_if_uploaded)
+        self._questions = Queue("question", settings.queue, threads=_QUESTION_THREADS)
         self._baselines = Queue("baseline", settings.queue, threads=1)
-        self._lookups = Queue("lookup", settings.queue, threads=4)
-        self._indexing = Queue("indexing", settings.queue, threads=1, keeps_abandoned=True)
         self._images = Queue("image", settings.queue, threads=2)
         self._waiting = Places("waiting", 4 * settings.queue)  # requests, which may share one indexing
         self.arriving = Places("upload", _TRANSFERS)
         self.sending = Places("sending", _TRANSFERS)
-        self._queues = self._questions, self._baselines, self._lookups, self._indexing, self._images
+        self._queues = self._questions, self._baselines, *self.indexes.queues, self._images
         self.metrics = Metrics([*self._queues, self._waiting, self.arriving, self.sending])
-        self.progress: dict[tuple[Path, float], tuple[int, int]] = {}
+
+    @property
+    def selector(self) -> Selector:
+        """The selector. It is set once it has been made, before `ready`."""
+        return self.indexes.selector
+
+    @selector.setter
+    def selector(self, selector: Selector) -> None:
+        self.indexes.selector = selector
+
+    @property
+    def stopping(self) -> bool:
+        """Whether indexing must stop at its next batch."""
+        return self.indexes.stopping
+
+    @stopping.setter
+    def stopping(self, stopping: bool) -> None:
+        self.indexes.stopping = stopping
 
     def check_alive(self) -> None:
         """Refuse with 503 if the GPU has failed."""
@@ -103,8 +113,14 @@ class Service:
             return await self._baselines.run(
                 partial(self.selector.select, path, fps=fps, **request.arguments())
             )
+        part = Part(path, fps, request.start, request.end)
+        if selection is None and (
+            selection := await self.indexes.early_answer(part, check_request(**request.arguments()))
+        ):
+            self.metrics.observe("early", selection.timings)
+            found = "disk" if selection.cached else "nowhere"
         if selection is None:
-            index = await self.index(path, fps, self._waiting, request.start, request.end)
+            index = await self.indexes.index(part, self._waiting)
             selection = await queue.run(partial(self._answer, index, request), admitted=True)
             found = "disk" if index.cached else "nowhere"
         self.metrics.lookups.labels(found).inc()
@@ -159,51 +175,13 @@ class Service:
                     return
         self.selector.pipeline.forget(digest)
 
-    async def index(
-        self,
-        path: Path,
-        fps: float,
-        waiting: AbstractContextManager[None],
-        start: Time = None,
-        end: Time = None,
-    ) -> VideoIndex:
-        """Find the index of a video or a span of it, or have it made. `waiting` is held while it is made."""
-        # With the file's stamp, so that a request for a replaced file does not share the old one's failure.
-        key = path, fps, start, end, _stamp(path)
-        find, make = partial(self._find, path, fps, start, end), partial(self._make, path, fps, start, end)
-        if not self._indexing.has(key) and (index := await self._lookups.run(find, key)):
-            return index
-        with waiting:
-            return await self._indexing.run(make, key)
+    def _forget_if_uploaded(self, path: Path, digest: str, size_bytes: int) -> None:
+        if path.parent == self.settings.upload_dir:
+            self.forget_upload(digest, size_bytes)  # again, as rows were added since its deletion
 
-    def _find(self, path: Path, fps: float, start: Time, end: Time) -> VideoIndex | None:
-        check_video(path)  # a bad video is not hashed, and does not queue behind a good one
-        index = self.selector.find(path, fps, start=start, end=end)
-        return index if index and index.is_complete else None
-
-    def _make(self, path: Path, fps: float, start: Time, end: Time) -> VideoIndex:
-        def on_progress(done: int, count: int) -> None:
-            if start is None and end is None:  # an upload's status is about all of it
-                self.progress[path, fps] = done, count
-            if not path.exists():
-                raise VideoError(f"{path} was deleted")
-            if self.stopping:
-                raise CancelledError
-
-        self.check_ready()
-        source, size_bytes = self.source(path), _stamp(path).size
-        try:
-            index = self.selector.index(path, fps, start=start, end=end, on_progress=on_progress)
-        except CancelledError:
-            raise Refusal(503, "the server is stopping") from None
-        finally:
-            self.progress.pop((path, fps), None)
-            if path.parent == self.settings.upload_dir and not path.exists():
-                self.forget_upload(source.digest, size_bytes)  # again, as rows were added since its deletion
-        if not index.cached:
-            self.metrics.observe("indexing", index.timings)
-            logger.info("indexed", extra={"fields": {"candidates": index.candidates, **index.timings}})
-        return index
+    def _note_indexed(self, index: VideoIndex) -> None:
+        self.metrics.observe("indexing", index.timings)
+        logger.info("indexed", extra={"fields": {"candidates": index.candidates, **index.timings}})
 
     def close(self, indexing_seconds: float | None = None) -> bool:
         """Stop the queues, and wait until new indexes are on disk. Questions that run are not waited for.
@@ -217,18 +195,14 @@ class Service:
         self.stopping = True
         for queue in self._queues:
             queue.close()
-        self._indexing.wait_until_idle(indexing_seconds)
+        for queue in self.indexes.model_queues:  # only one of them has the models at a time
+            queue.wait_until_idle(indexing_seconds)
         is_idle = all(queue.wait_until_idle(0) for queue in self._queues)
         if is_idle:
             self.selector.close()
         else:  # closing would free decoders that are in use
             self.selector.pipeline.indexer.wait_until_saved()
         return is_idle
-
-
-def _stamp(path: Path) -> Stamp:
-    with reraise(OSError, VideoError):
-        return Stamp.of(path)
 
 
 @contextmanager

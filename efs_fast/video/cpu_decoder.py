@@ -9,7 +9,7 @@ import av
 import numpy as np
 from av.video import VideoFrame
 
-from efs_fast.base.threads import usable_cores
+from efs_engines.processor import usable_cores
 from efs_fast.video.container import open_video
 from efs_fast.video.job import Decoded, Job, Pictures
 from efs_fast.video.picture import Converter
@@ -52,7 +52,7 @@ def decode(job: Job) -> Decoded:
 
 def _decode_ranges(job: Job, threads: int, ranges: list[KeyframeRange]) -> Decoded:
     plan = job.plan
-    convert = Converter(plan.timeline.geometry)
+    convert = Converter(plan.timeline.geometry, job.scale_to)
     with PacketReader(plan.path, plan.timeline) as reader:
         codec = reader.source.codec
         codec.thread_type, codec.thread_count = "FRAME", threads
@@ -100,7 +100,7 @@ def _pictures(reader: PacketReader, span: KeyframeRange) -> Generator[VideoFrame
 
 def _from_the_start(job: Job, frames: list[int]) -> Decoded:
     """Decode every packet on one thread, so that damage is concealed in the same way every time."""
-    timeline, convert = job.plan.timeline, Converter(job.plan.timeline.geometry)
+    timeline, convert = job.plan.timeline, Converter(job.plan.timeline.geometry, job.scale_to)
     # A picture is known by its timestamp where those are sound, and otherwise by counting.
     keys = timeline.packet_pts[timeline.frame_packets[frames]].tolist() if timeline.seekable else frames
     missing, latest = dict(zip(keys, frames, strict=True)), -1

@@ -66,6 +66,8 @@ class Job:
         warnings: Gains a sentence when one decoder hands the video over to the next.
         device: Where a GPU decoder puts its frames.
         damage: Gains what the decoder finds wrong with the file.
+        scale_to: A width and height that `finish` squashes frames to. A decoder may do that itself, if it
+            is quicker at it.
     """
 
     plan: Plan
@@ -74,6 +76,7 @@ class Job:
     warnings: list[str] = field(default_factory=list)
     device: str = "cpu"
     damage: Damage = field(default_factory=Damage)
+    scale_to: tuple[int, int] | None = None
 
     def finish_one(self, pixels: Any) -> Pictures:
         """Apply `finish` to a single H x W x 3 frame."""

@@ -60,18 +60,24 @@ class Converter:
     """Converts a video's decoded pictures to upright RGB with square pixels.
 
     It keeps swscale's tables from one picture to the next, so each thread needs its own.
+
+    Args:
+        geometry: How the pictures are shown.
+        size: A width and height to squash them to, straight from the decoder's planes.
     """
 
-    def __init__(self, geometry: Geometry) -> None:
-        self._geometry = geometry
+    def __init__(self, geometry: Geometry, size: tuple[int, int] | None = None) -> None:
+        self._geometry, self._stored_size = geometry, size[::-1] if size and geometry.transpose else size
         self._reformatter = VideoReformatter()
 
     def __call__(self, frame: VideoFrame) -> Pixels:
         """Return the picture as H x W x 3 bytes. HDR is converted to BT.709."""
         geometry, hdr = self._geometry, frame.color_trc in HDR
+        width, height = self._stored_size or (max(1, round(frame.width * geometry.pixel_aspect)), None)
         rgb = self._reformatter.reformat(
             frame,
-            width=max(1, round(frame.width * geometry.pixel_aspect)),
+            width=width,
+            height=height,
             format="rgb24",
             dst_color_trc=ColorTrc.BT709 if hdr else None,
             dst_color_primaries=ColorPrimaries.BT709 if hdr else None,

@@ -11,7 +11,7 @@ ENGINES = {
     "tensorrt": "efs_engines.tensorrt_engine",
     "openvino": "efs_engines.openvino_engine",
 }
-PRECISIONS = ("fp32", "fp16", "int8")
+PRECISIONS = ("fp32", "fp16", "bf16", "int8")
 INSTALL_GPU = 'install the gpu extra (in a clone of efs-fast: pip install ".[gpu]")'
 
 

@@ -1,8 +1,10 @@
 """Built engines on disk. A folder gets its final name only once it is whole and has been checked."""
 
 import json
+import os
 import re
 import shutil
+import time
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 
 _RECORD = "efs-engine.json"
+_CLOCK_TICK_SECONDS = 0.01
 _FOLDER = re.compile(r"[0-9a-f]{32}(\.building)?")
 
 
@@ -43,13 +46,15 @@ class BuildCache:
 
         Args:
             key: The build's name, 32 hexadecimal digits.
-            verify: Whether to compare checksums as well as file sizes. This reads every byte, but damaged
-                weights would otherwise load and give wrong answers.
+            verify: Whether to compare checksums as well as file sizes, if a file has been touched or copied
+                since the build. This reads every byte, but damaged weights would give wrong answers.
         """
         folder = self.root / key
         try:
             record = json.loads((folder / _RECORD).read_bytes())
-            if record["files"] != _sizes(folder) or (verify and record["crc32"] != _checksums(folder)):
+            if record["files"] != _sizes(folder):
+                return None
+            if verify and record.get("stamps") != _stamps(folder) and record["crc32"] != _checksums(folder):
                 return None
             return Build(folder, record["description"], record["precision"], sum(record["files"].values()))
         except (OSError, ValueError, KeyError, TypeError):
@@ -80,6 +85,7 @@ class BuildCache:
                         "precision": build(partial),
                         "files": _sizes(partial),
                         "crc32": _checksums(partial),
+                        "stamps": _stamps_once_on_disk(partial),
                     }
                     (partial / _RECORD).write_text(json.dumps(record))
                     partial.rename(self.root / key)
@@ -122,3 +128,18 @@ def _checksums(folder: Path) -> dict[str, int]:
 
 def _sizes(folder: Path) -> dict[str, int]:
     return {path.name: path.stat().st_size for path in folder.iterdir() if path.name != _RECORD}
+
+
+def _stamps(folder: Path) -> dict[str, list[int]]:
+    """Return what any write to each file would change."""
+    found = {name: (folder / name).stat() for name in _sizes(folder)}
+    return {name: [status.st_ino, status.st_ctime_ns] for name, status in found.items()}
+
+
+def _stamps_once_on_disk(folder: Path) -> dict[str, list[int]]:
+    """Flush the files first, because a power cut would leave their stamps and lose their content."""
+    for name in _sizes(folder):
+        with (folder / name).open("rb") as file:
+            os.fsync(file.fileno())
+    time.sleep(_CLOCK_TICK_SECONDS)  # so that a later write gets a later time
+    return _stamps(folder)

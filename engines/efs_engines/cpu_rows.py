@@ -15,14 +15,7 @@ import torch
 from torch import Tensor
 
 from efs_engines.graph import Graph, Run
-
-
-def by_rows(graph: Graph) -> bool:
-    """Return whether to divide the graph's batches among the cores by rows.
-
-    A graph that usually gets one row has nothing to divide, so all cores work on that row together.
-    """
-    return graph.batch.usual > 1
+from efs_engines.processor import model_threads
 
 
 class Rows:
@@ -35,7 +28,7 @@ class Rows:
     """
 
     def __init__(self, run: Run, graph: Graph) -> None:
-        self._run, self._most_rows, self._threads = run, graph.rows_per_core, torch.get_num_threads()
+        self._run, self._most_rows, self._threads = run, graph.rows_per_core, model_threads()
         _pool(self._threads, os.getpid())
 
     def __call__(self, batch: Tensor, *shared: Tensor) -> Tensor:

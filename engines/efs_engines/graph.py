@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
-import torch
-from torch import Tensor, nn
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
-DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
-
-Probes = list[tuple[Tensor, ...]]
-Run = Callable[..., Tensor]
+Probes = list[tuple["Tensor", ...]]
+Run = Callable[..., "Tensor"]
 """Takes tensors on the engine's device, and returns a new tensor there."""
 
 
@@ -56,7 +54,7 @@ class Graph:
 
     name: str
     key: str
-    load: Callable[[], nn.Module]
+    load: Callable[[], "nn.Module"]
     inputs: dict[str, Axis]
     probes: Callable[[], Probes]
     plain_probes: Callable[[], Probes] | None = None
@@ -69,19 +67,27 @@ class Graph:
         """Return the first input's axis, along which batches are split."""
         return next(iter(self.inputs.values()))
 
-    def module(self, precision: str) -> nn.Module:
-        """Make a new module for inference on the CPU, in `fp32` or `fp16`."""
-        return self.load().eval().requires_grad_(False).to(DTYPES[precision])
+    @property
+    def by_rows(self) -> bool:
+        """Return whether a CPU's cores share a batch by rows. If it is usually one row, they share that."""
+        return self.batch.usual > 1
+
+    def module(self, precision: str) -> "nn.Module":
+        """Make a new module for inference on the CPU, in `fp32`, `fp16` or `bf16`."""
+        import torch
+
+        dtype = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}[precision]
+        return self.load().eval().requires_grad_(False).to(dtype)
 
 
 class Engine(Protocol):
-    """The interface of an engine. Each `*_engine` module implements it."""
+    """The interface of an engine. Each `*_engine` module implements it. A device is `cpu` or `cuda:N`."""
 
     @property
     def PRECISIONS(self) -> tuple[str, ...]:
         """Return the precisions that the engine offers."""
 
-    def identity(self, device: torch.device) -> str:
+    def identity(self, device: str) -> str:
         """Return the library versions that a build is tied to.
 
         Raises:
@@ -98,5 +104,5 @@ class Engine(Protocol):
             folder: An empty folder to write to.
         """
 
-    def load(self, graph: Graph, precision: str, device: torch.device, folder: Path) -> Run:
+    def load(self, graph: Graph, precision: str, device: str, folder: Path) -> Run:
         """Load what `build` wrote to `folder`, and return a function that runs it on `device`."""

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from efs_engines import INSTALL_GPU, EngineError
-from efs_engines.cpu_rows import Rows, by_rows
+from efs_engines.cpu_rows import Rows
 from efs_engines.export import OPSET, export_onnx
 from efs_engines.graph import Graph, Probes, Run
+from efs_engines.processor import model_threads
 
 PRECISIONS = ("fp32", "fp16")
 
@@ -45,9 +46,9 @@ def _onnxruntime(device: torch.device) -> ModuleType:
     return onnxruntime
 
 
-def identity(device: torch.device) -> str:
+def identity(device: str) -> str:
     """Return the ONNX Runtime version and the opset, or raise `EngineError` if it cannot run on `device`."""
-    return f"onnxruntime {_onnxruntime(device).__version__}, opset {OPSET}"
+    return f"onnxruntime {_onnxruntime(torch.device(device)).__version__}, opset {OPSET}"
 
 
 def build(graph: Graph, precision: str, probes: Probes, folder: Path) -> None:
@@ -55,13 +56,17 @@ def build(graph: Graph, precision: str, probes: Probes, folder: Path) -> None:
     export_onnx(graph, precision, probes[0], folder / _FILE)
 
 
-def load(graph: Graph, precision: str, device: torch.device, folder: Path) -> Run:
+def load(graph: Graph, precision: str, device: str, folder: Path) -> Run:
     """Open the ONNX file in `folder`, and return a function that runs it on `device`."""
+    return _open(graph, torch.device(device), folder)
+
+
+def _open(graph: Graph, device: torch.device, folder: Path) -> Run:
     ort = _onnxruntime(device)
     options = ort.SessionOptions()
     options.log_severity_level = 3
-    split_by_rows = device.type == "cpu" and by_rows(graph)
-    options.intra_op_num_threads = 1 if split_by_rows else torch.get_num_threads()
+    split_by_rows = device.type == "cpu" and graph.by_rows
+    options.intra_op_num_threads = 1 if split_by_rows else model_threads()
     # Each session has its own threads. Idle ones would spin on cores that the next stage needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     providers: list[Any] = ["CPUExecutionProvider"]

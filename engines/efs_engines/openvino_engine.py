@@ -1,25 +1,26 @@
-"""The OpenVINO engine, for CPUs: FP32, or 8-bit weights and, on processors with VNNI, 8-bit products."""
+"""The OpenVINO engine, for CPUs: FP32, BF16, or 8-bit weights and, with VNNI, 8-bit products.
 
+Once a graph is built, it runs on NumPy arrays without torch.
+"""
+
+import platform
 import sys
+import warnings
 from contextlib import nullcontext
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from threading import Event, Lock, local
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from efs_engines import EngineError
-from efs_engines.cpu_rows import Rows, by_rows
-from efs_engines.export import export_onnx
 from efs_engines.graph import Graph, Probes, Run
+from efs_engines.processor import has_bf16, model_threads
 
-PRECISIONS = ("fp32", "int8")
+_HAS_BF16 = has_bf16() and platform.machine() == "x86_64"  # OpenVINO has none for Arm
+PRECISIONS = ("fp32", "bf16", "int8") if _HAS_BF16 else ("fp32", "int8")
 
 _FILE = "model.xml"
 # Activations are scaled afresh for each group of this many values. A transformer's have outliers, and
@@ -31,9 +32,6 @@ _setup_lock, _has_run = Lock(), Event()
 @cache
 def _openvino() -> Any:
     """Import OpenVINO without its telemetry, or raise `EngineError` if that fails."""
-    if missing := [name for name in ("openvino", "onnx", "onnxscript") if not find_spec(name)]:
-        remedy = 'install the openvino extra (in a clone of efs-fast: pip install ".[openvino]")'
-        raise EngineError(f"it needs {', '.join(missing)}; {remedy}")
     # Importing OpenVINO sends usage data unless its telemetry package seems to be missing, so hide that.
     telemetry = "openvino_telemetry"
     with _setup_lock:
@@ -58,9 +56,9 @@ def _core() -> Any:
     return _openvino().Core()
 
 
-def identity(device: torch.device) -> str:
+def identity(device: str) -> str:
     """Return the OpenVINO version and the processor's name, or raise `EngineError` if it cannot run here."""
-    if device.type != "cpu":
+    if device != "cpu":
         raise EngineError("it runs on a CPU; use device cpu")
     ov = _openvino()
     processor = _core().get_property("CPU", "FULL_DEVICE_NAME").strip()  # it decides the INT8 arithmetic
@@ -70,12 +68,16 @@ def identity(device: torch.device) -> str:
 def build(graph: Graph, precision: str, probes: Probes, folder: Path) -> None:
     """Convert the graph to an OpenVINO model in `folder`, with 8-bit weights for `int8`."""
     ov = _openvino()
-    with TemporaryDirectory(dir=folder) as scratch:
-        export_onnx(graph, "fp32", probes[0], Path(scratch, "model.onnx"))
-        model = _core().read_model(Path(scratch, "model.onnx"))
-        if precision == "int8":
-            _quantize_weights(model)
-        ov.save_model(model, folder / _FILE, compress_to_fp16=False)
+    shapes = [ov.PartialShape([-1, *tensor.shape[1:]]) for tensor in probes[0]]
+    module = graph.module("fp32")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they concern only the tracer's internals
+            model = ov.convert_model(module, example_input=probes[0], input=shapes)
+    except Exception as error:  # the converter's errors share no base class
+        raise EngineError(str(error)) from error
+    if precision == "int8":
+        _quantize_weights(model)
+    ov.save_model(model, folder / _FILE, compress_to_fp16=False)
 
 
 def _quantize_weights(model: Any) -> None:
@@ -102,26 +104,30 @@ def _quantize_weights(model: Any) -> None:
         matmul.set_transpose_b(True)
 
 
-def load(graph: Graph, precision: str, device: torch.device, folder: Path) -> Run:
+def load(graph: Graph, precision: str, device: str, folder: Path) -> Run:
     """Compile the model in `folder` for this CPU, and return a function that runs it."""
-    threads = torch.get_num_threads()
+    threads = model_threads()
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",  # the default is BF16 where the processor has it
+        "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": _GROUP_SIZE if precision == "int8" else 0,
         "INFERENCE_NUM_THREADS": threads,
-        "NUM_STREAMS": threads if by_rows(graph) else 1,
+        "NUM_STREAMS": threads if graph.by_rows else 1,
         "ENABLE_CPU_PINNING": False,  # other models and the decoders use the same cores
     }
     compiled = _core().compile_model(folder / _FILE, "CPU", settings)
     per_thread = local()
 
-    def run(*inputs: Tensor) -> Tensor:
+    def run(*inputs: Any) -> Any:
         # OpenVINO's bindings set themselves up at first use, and deadlock if two threads do so together.
         with nullcontext() if _has_run.is_set() else _setup_lock:
             if not hasattr(per_thread, "request"):
                 per_thread.request = compiled.create_infer_request()
-            output = per_thread.request.infer([tensor.contiguous().numpy() for tensor in inputs])[0]
+            output = per_thread.request.infer(list(map(np.ascontiguousarray, inputs)))[0]
             _has_run.set()
-        return torch.from_numpy(output)
+        return output if isinstance(inputs[0], np.ndarray) else import_module("torch").from_numpy(output)
 
-    return Rows(run, graph) if by_rows(graph) else run
+    if not graph.by_rows:
+        return run
+    from efs_engines.cpu_rows import Rows
+
+    return Rows(run, graph)

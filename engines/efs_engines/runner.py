@@ -1,13 +1,16 @@
 """A graph as callers use it: loaded at first use, fed from any device, in batches that fit."""
 
 from threading import Lock, RLock
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from efs_engines import EngineError
 from efs_engines.graph import Graph
 from efs_engines.runtime import Loaded, Runtime
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # Held around every load. Export and transformers' loaders change process-wide state, and one graph's
 # probes may come from another.
@@ -36,7 +39,17 @@ class Runner:
                 self.loaded = self.loaded or self._runtime.load(self.graph)
         return self.loaded
 
-    def __call__(self, batch: Tensor, *shared: Tensor) -> Tensor:
+    def on_array(self, batch: np.ndarray) -> np.ndarray:
+        """Run a graph that has one input on a NumPy array. With OpenVINO, this imports no torch."""
+        loaded = self.load()
+        if loaded.engine == "openvino" and not self.graph.by_rows:
+            step = self.graph.batch.most
+            return np.concatenate([loaded.run(batch[n : n + step]) for n in range(0, len(batch), step)])
+        import torch
+
+        return self(torch.from_numpy(batch)).cpu().numpy()
+
+    def __call__(self, batch: "Tensor", *shared: "Tensor") -> "Tensor":
         """Run the graph, splitting the batch if it is too long for the graph or for the free memory.
 
         When memory runs out, the runtime is first asked to free some. Once it has none to free, the batch
@@ -52,6 +65,8 @@ class Runner:
         Raises:
             EngineError: If the graph cannot be loaded, or not even one row fits in memory.
         """
+        import torch
+
         run, device = self.load().run, self._runtime.device
         rows = first_rows = self._backoff.rows_to_try(min(len(batch), self.graph.batch.most))
         while True:
@@ -101,8 +116,8 @@ class _Backoff:
                 self._fitted_rows = self._calls_left = 0
 
 
-def _upload(tensor: Tensor, device: torch.device) -> Tensor:
+def _upload(tensor: "Tensor", device: str) -> "Tensor":
     """Move a tensor to `device`. Pinning lets the host go on to the next batch while the copy is queued."""
-    if device.type == "cuda" and tensor.device.type == "cpu":
+    if device != "cpu" and tensor.device.type == "cpu":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)

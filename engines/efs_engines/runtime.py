@@ -11,15 +11,14 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 from tempfile import mkdtemp
-
-import torch
+from typing import Any
 
 from efs_engines import ENGINES, EngineError, SelfCheckError
 from efs_engines.build_cache import BuildCache
 from efs_engines.graph import Engine, Graph, Run
-from efs_engines.self_check import self_check
+from efs_engines.processor import has_bf16
 
-_AUTO = {"cpu": ["onnx", "torch"], "cuda": ["tensorrt", "torch"]}
+_AUTO = {"cpu": ["openvino", "torch"], "cuda": ["tensorrt", "torch"]}
 
 
 @dataclass(frozen=True)
@@ -44,13 +43,24 @@ def load_engine(name: str) -> Engine:
     return import_module(ENGINES[name])
 
 
+def _fastest_precision(engine: str, device: str) -> str:
+    if device != "cpu":
+        return "fp16"
+    return "bf16" if has_bf16() and (engine == "auto" or "bf16" in load_engine(engine).PRECISIONS) else "fp32"
+
+
+def _cuda() -> Any:
+    return import_module("torch").cuda
+
+
 class Runtime:
     """Loads graphs for one device and precision, each on the best engine that works for it.
 
     Args:
         engine: A name in `ENGINES`, or `auto`.
-        device: Where the graphs run.
-        precision: One of `PRECISIONS`.
+        device: Where the graphs run: `cpu` or `cuda:N`.
+        precision: One of `PRECISIONS`, or `auto` for FP16 on a GPU, BF16 on a processor and an engine that
+            have it, and otherwise FP32. A graph that fails its self-check in that BF16 runs in FP32.
         cache: Where built engines are kept.
         announce: Takes the description of a slow step, and returns a context manager to run the step in.
         free_memory: Called when the GPU is full. Returns whether it freed any memory.
@@ -66,19 +76,22 @@ class Runtime:
     def __init__(
         self,
         engine: str,
-        device: torch.device,
+        device: str,
         precision: str,
         cache: BuildCache,
         announce: Callable[[str], AbstractContextManager[object]] = nullcontext,
         free_memory: Callable[[], bool] = lambda: False,
     ) -> None:
+        self._may_widen = precision == "auto" and device == "cpu"
+        if precision == "auto":
+            precision = _fastest_precision(engine, device)
         self.device, self.precision, self.free_memory = device, precision, free_memory
         self._cache, self._announce = cache, announce
         self.identities: dict[str, str] = {}
-        hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
+        hardware = platform.machine() if device == "cpu" else _cuda().get_device_name(device)
         if engine == "auto" and precision == "int8":
             engine = "openvino"  # the only engine that offers INT8
-        for name in _AUTO[device.type] if engine == "auto" else [engine]:
+        for name in _AUTO[device.partition(":")[0]] if engine == "auto" else [engine]:
             try:
                 if precision not in (offered := load_engine(name).PRECISIONS):
                     raise EngineError(f"it has {' and '.join(offered)}, not {precision}")
@@ -92,8 +105,8 @@ class Runtime:
     def synchronize(self) -> None:
         """Wait for the work that is queued on the current CUDA stream. On a CPU, do nothing."""
         # Waiting for the whole device would be an error while another thread captures a CUDA graph.
-        if self.device.type == "cuda":
-            torch.cuda.current_stream(self.device).synchronize()
+        if self.device != "cpu":
+            _cuda().current_stream(self.device).synchronize()
 
     def load(self, graph: Graph) -> Loaded:
         """Load a graph on the first engine that works, building and checking it if it is not cached.
@@ -103,7 +116,7 @@ class Runtime:
         """
         *preferred, last = self.identities
         warnings: list[str] = []
-        with torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext():
+        with nullcontext() if self.device == "cpu" else _cuda().device(self.device):
             for name in preferred:
                 # A build can take minutes to fail, so `auto` remembers that. Naming the engine tries again.
                 key, failure_key = self._key(graph, name), self._key(graph, name, "failed")
@@ -130,7 +143,7 @@ class Runtime:
         folder = self._cache.root / key
         with _as_engine_error(f"engine {name} failed on {graph.name}"):
             # Plain FP32 torch on the CPU is what the others are checked against.
-            if (name, self.device.type, precision) != ("torch", "cpu", "fp32"):
+            if (name, self.device, precision) != ("torch", "cpu", "fp32"):
                 description = f"{graph.name}: {self.identities[name]}"
                 build_into = partial(self._build, graph, name)
                 try:
@@ -157,6 +170,8 @@ class Runtime:
 
     def _build(self, graph: Graph, name: str, folder: Path) -> str:
         """Build and check an engine in `folder`, and return the precision that passed."""
+        from efs_engines.self_check import self_check
+
         engine, probes = load_engine(name), graph.probes()
 
         def attempt(precision: str) -> str:
@@ -172,7 +187,7 @@ class Runtime:
         try:
             return attempt(self.precision)
         except SelfCheckError:
-            if self.precision == "fp32" or not graph.may_widen:
+            if self.precision == "fp32" or not (graph.may_widen or self._may_widen):
                 raise
         for file in folder.iterdir():
             file.unlink()

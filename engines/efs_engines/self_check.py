@@ -6,12 +6,12 @@ from torch import Tensor
 from efs_engines import SelfCheckError
 from efs_engines.graph import Graph, Probes, Run
 
-MIN_COSINE = {"fp32": 0.9999, "fp16": 0.9995, "int8": 0.995}
+MIN_COSINE = {"fp32": 0.9999, "fp16": 0.9995, "bf16": 0.999, "int8": 0.995}
 MAX_LENGTH_ERROR = 0.01
-MAX_LOGIT_ERROR = {"fp32": 0.05, "fp16": 0.05, "int8": 0.25}
+MAX_LOGIT_ERROR = {"fp32": 0.05, "fp16": 0.05, "bf16": 0.15, "int8": 0.25}
 
 
-def self_check(graph: Graph, precision: str, run: Run, probes: Probes, device: torch.device) -> None:
+def self_check(graph: Graph, precision: str, run: Run, probes: Probes, device: str) -> None:
     """Compare an engine's outputs with those of the plain FP32 module.
 
     Args:

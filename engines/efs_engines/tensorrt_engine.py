@@ -19,10 +19,10 @@ _ALIGNMENT = 256
 PRECISIONS = ("fp32", "fp16")
 
 
-def identity(device: torch.device) -> str:
+def identity(device: str) -> str:
     """Return the TensorRT version and the opset, or raise `EngineError` if it cannot run on `device`."""
     trt = library()
-    if device.type != "cuda":
+    if device == "cpu":
         raise EngineError("it needs a CUDA device")
     if trt.__name__ == "tensorrt_rtx" and torch.cuda.get_device_capability(device)[0] in (9, 10):
         raise EngineError(f"TensorRT-RTX does not support this GPU; {INSTALL_GPU}")
@@ -45,9 +45,9 @@ def build(graph: Graph, precision: str, probes: Probes, folder: Path) -> None:
         file.unlink()  # the engine has its own copy of the weights
 
 
-def load(graph: Graph, precision: str, device: torch.device, folder: Path) -> Run:
+def load(graph: Graph, precision: str, device: str, folder: Path) -> Run:
     """Load the engine file in `folder`, and return a function that runs it on `device`."""
-    return _Context(folder / _FILE, list(graph.inputs), device)
+    return _Context(folder / _FILE, list(graph.inputs), torch.device(device))
 
 
 class _Context:

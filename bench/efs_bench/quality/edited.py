@@ -21,6 +21,7 @@ from efs_fast.question.parts import lettered
 KS, FORMS_K = (4, 8, 16, 32), 16
 _ENOUGH_PICKS = 4
 _WAYS: dict[str, dict[str, Any]] = {name: {"method": name} for name in METHODS}
+_WAYS["efs-plus, full scan"] = {"method": "efs-plus", "scan": "full"}
 _WAYS["efs, literal"] = {"method": "efs", "literal": True}
 _TITLES = {
     "k": "Found / depth for the bare question",

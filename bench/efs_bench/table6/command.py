@@ -11,9 +11,10 @@ from efs_bench.table6 import LENGTHS
 from efs_fast.base.errors import ArgumentError, EfsError, require, reraise
 from efs_fast.cli.options import Backend, Json, with_flags
 from efs_fast.cli.output import print_json, reporting
+from efs_fast.methods import DEFAULT_METHOD
 from efs_fast.video.container import check_video
 
-_COMPARABLE = ("decoder", "engine", "kernels", "precision", "batch-size")
+_COMPARABLE = ("decoder", "engine", "kernels", "precision", "batch-size", "method", "scan")
 _FILES = ("table6.json", "table6.png")
 
 
@@ -26,7 +27,7 @@ def table6(
     compare: Annotated[
         list[str] | None,
         Option(
-            metavar="FLAGS", help="Also time other back ends, as engine=openvino,precision=int8. Repeatable."
+            metavar="FLAGS", help="Also time other settings, as precision=fp32,method=efs-plus. Repeatable."
         ),
     ] = None,
     scale: Annotated[float, Option(help="Length of the made videos, as a multiple of the paper's.")] = 1.0,
@@ -49,7 +50,8 @@ def table6(
 ) -> None:
     """Measure the paper's timing table here, beside a baseline of stock parts."""
     with reporting() as messages, reraise(OSError, EfsError):
-        contenders = {"efs-fast": {}, **{flags: _parse(flags) for flags in compare or []}}
+        contenders: dict[str, dict[str, Any]] = {"efs-fast": {}, "default": {"method": DEFAULT_METHOD}}
+        contenders |= {flags: _parse(flags) for flags in compare or []}
         if not 0 < scale <= 100:
             raise ArgumentError(f"scale must be above 0 and at most 100; got {scale}")
         if unknown := set(length or []) - set(LENGTHS):
@@ -97,7 +99,7 @@ def table6(
 
 
 def _parse(text: str) -> dict[str, Any]:
-    """Parse the FLAG=VALUE pairs of one `--compare` into back-end options."""
+    """Parse the FLAG=VALUE pairs of one `--compare` into options."""
     flags: dict[str, Any] = {}
     for pair in text.split(","):
         name, _, value = (part.strip() for part in pair.partition("="))

@@ -1,26 +1,28 @@
 """efs-fast as a user runs it, with its index cache on."""
 
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from efs_bench.questions import QUESTIONS
+from efs_bench.questions import QUESTIONS, new_questions
 from efs_fast import Selector
 from efs_fast.base.digests import forget_digests
 from efs_fast.store.disk import Disk
 
 
 class Ours:
-    """efs-fast as a contender that picks `k` frames.
+    """efs-fast as a contender, which passes `arguments` to `Selector.select`.
 
     `options` are those of `Selector`. They must name a cache folder of its own, as its indexes are removed.
     """
 
-    def __init__(self, options: dict[str, Any], k: int) -> None:
-        self._selector, self._root, self._k = Selector(**options), options["cache_dir"], k
+    def __init__(self, options: dict[str, Any], arguments: dict[str, Any]) -> None:
+        self._selector, self._root, self._arguments = Selector(**options), options["cache_dir"], arguments
+        self._questions = new_questions()
         self._selector.warm_up()
 
     def first_question(self, video: Path, keep_decoders: bool = False) -> dict[str, Any]:
@@ -35,9 +37,9 @@ class Ours:
         forget_digests(self._root)
 
         written, began = saver.busy.seconds, perf_counter()
-        self._selection = selection = self._selector.select(video, QUESTIONS[0], self._k, method="efs")
+        self._selection = selection = self._selector.select(video, QUESTIONS[0], **self._arguments)
         answered = perf_counter()
-        self._selector.index(video).wait_until_saved()
+        saver.wait()
         saved = perf_counter()
         selection.images()
         fetched = perf_counter()
@@ -46,6 +48,7 @@ class Ours:
             "total": answered - began,
             "writing_index": saver.busy.seconds - written,
             "fetching_images": fetched - saved,
+            "method": selection.parameters.method,
             "cached": selection.cached,
             "candidates": selection.candidates,
             "picks": [frame.frame_index for frame in selection.frames],
@@ -54,11 +57,12 @@ class Ours:
         }
 
     def further_questions(self, count: int) -> dict[str, float]:
-        """Time `count` further questions about the last video."""
+        """Time `count` further questions about the last video, once it is indexed in full."""
+        self._selector.index(self._selection.video).wait_until_saved()
         seconds = []
-        for n in range(1, count + 1):
+        for question in islice(self._questions, count):
             began = perf_counter()
-            self._selector.select(self._selection.video, QUESTIONS[n % len(QUESTIONS)], self._k, method="efs")
+            self._selector.select(self._selection.video, question, **self._arguments)
             seconds.append(perf_counter() - began)
         median, p99 = np.percentile(seconds, [50, 99]).tolist()
         return {"further_median": median, "further_p99": p99}

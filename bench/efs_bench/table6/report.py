@@ -5,6 +5,7 @@ from typing import Any
 
 from efs_bench.table6 import LENGTHS, PAPER, STAGES
 from efs_fast.cli.output import print_line, print_table
+from efs_fast.methods import PAPER_METHOD
 
 PAPER_NAME = "paper (A800)"
 Table = dict[str, dict[str, dict[str, float]]]
@@ -64,15 +65,18 @@ def tabulate(report: dict[str, Any]) -> Table:
         table[name] = rows = {
             row: cells([result[row] for result in results]) for row in _MEANS if row in results[0]
         }
-        if results[0].get("config", {}).get("precision") != "int8":  # INT8 has a different ceiling
+        is_the_papers = results[0].get("method", PAPER_METHOD) == PAPER_METHOD
+        # Other methods do other work, and these precisions have other ceilings.
+        if is_the_papers and results[0].get("config", {}).get("precision") not in ("bf16", "int8"):
             rows["ceiling_share"] = ratio(seconds_at_ceiling, rows["total"])
         if name != "baseline":
             rows["speed_up"] = ratio(table["baseline"]["total"], rows["total"])
             rows["further_speed_up"] = ratio(table["baseline"]["total"], rows["further_median"])
-            pairs = zip(results, baseline, strict=True)
-            rows["same_picks"] = cells(
-                [len({*ours["picks"]} & {*theirs["picks"]}) / len(ours["picks"]) for ours, theirs in pairs]
-            )
+            if is_the_papers:
+                pairs = zip(results, baseline, strict=True)
+                rows["same_picks"] = cells(
+                    [len({*a["picks"]} & {*b["picks"]}) / len(a["picks"]) for a, b in pairs]
+                )
             if report["answer_model"]:
                 rows["answering"] = cells([video["answering"] for video in videos])
     return table

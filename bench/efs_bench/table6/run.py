@@ -17,10 +17,13 @@ from efs_bench.table6.worker import Worker
 from efs_fast.base.folders import cache_root, engine_cache
 from efs_fast.cli.options import Backend
 from efs_fast.cli.output import printable
+from efs_fast.methods import PAPER_METHOD
+from efs_fast.methods.parameters import resolve_parameters
 from efs_fast.video.timeline import read_timeline
 
 _WARM_UP_SECONDS = {"cpu": 3, "cuda": 81}  # a whole batch, and a clip for every GPU decoder
 _LONGEST = {"short": 180, "medium": 1200, "long": float("inf")}  # between Video-MME's classes
+_METHOD_FLAGS = ("method", "scan")
 _HERE = "efs_bench.table6"
 
 
@@ -48,8 +51,10 @@ def measure(setting: Setting, scratch: Path) -> dict[str, Any]:
     backend = replace(backend, preset="auto", device=config.device, structure_model=config.structure_model)
     backend = replace(backend, relevance_model=config.relevance_model)
     for flags in setting.contenders.values():
-        replace(backend, **flags).selector(quiet=True)  # one that cannot run must not fail minutes later
-    warm_up, videos = _videos(setting, scratch, _WARM_UP_SECONDS[models.device.type])
+        # One that cannot run must not fail minutes later.
+        replace(backend, **_back_end_flags(flags)).selector(quiet=True)
+        resolve_parameters(**_method_flags(flags))
+    warm_up, videos = _videos(setting, scratch, _WARM_UP_SECONDS[config.device.partition(":")[0]])
 
     def free_gpu_bytes() -> int:
         return 0 if config.device == "cpu" else torch.cuda.mem_get_info(config.device)[0]
@@ -63,7 +68,7 @@ def measure(setting: Setting, scratch: Path) -> dict[str, Any]:
         rows: dict[Worker, dict[str, Any]] = {baseline: {}}
         for name, flags in setting.contenders.items():
             cache = scratch / f"cache-{len(rows)}"
-            worker, built = _start(name, replace(backend, **flags), cache, setting.k, free_gpu_bytes)
+            worker, built = _start(name, backend, flags, cache, setting.k, free_gpu_bytes)
             rows[stack.enter_context(worker)] = {"build_seconds": built}
         answerer = None
         if setting.answer_model:
@@ -109,6 +114,15 @@ def measure(setting: Setting, scratch: Path) -> dict[str, Any]:
     }
 
 
+def _method_flags(flags: dict[str, Any]) -> dict[str, Any]:
+    """Return a contender's arguments for `Selector.select`. Its method is the paper's unless it names one."""
+    return {"method": PAPER_METHOD} | {name: flags[name] for name in _METHOD_FLAGS if name in flags}
+
+
+def _back_end_flags(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if name not in _METHOD_FLAGS}
+
+
 def _say(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
@@ -147,11 +161,12 @@ def _videos(setting: Setting, scratch: Path, warm_up_seconds: int) -> tuple[Path
 
 
 def _start(
-    name: str, backend: Backend, cache: Path, k: int, free_gpu_bytes: Callable[[], int]
+    name: str, backend: Backend, flags: dict[str, Any], cache: Path, k: int, free_gpu_bytes: Callable[[], int]
 ) -> tuple[Worker, float | None]:
     """Also returns how long building took, if engines had to be built."""
     engines = engine_cache(cache_root(backend.cache_dir))
-    arguments = name, free_gpu_bytes, f"{_HERE}.ours:Ours", vars(with_own_indexes(backend, cache)), k
+    options = vars(with_own_indexes(replace(backend, **_back_end_flags(flags)), cache))
+    arguments = name, free_gpu_bytes, f"{_HERE}.ours:Ours", options, {"k": k, **_method_flags(flags)}
     _say(f"Loading {name}")
     before = engines.builds()
     worker = Worker(*arguments)

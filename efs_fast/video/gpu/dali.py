@@ -18,8 +18,8 @@ from av.bitstream import BitStreamFilterContext
 from torch import Tensor
 
 from efs_engines import INSTALL_GPU
+from efs_engines.processor import usable_cores
 from efs_fast.base.errors import BackendError
-from efs_fast.base.threads import usable_cores
 from efs_fast.video.gpu.coding import BT601, Coding, Colour, read_coding
 from efs_fast.video.gpu.colour import rgb_to_nv12
 from efs_fast.video.gpu.lanes import decode_on_lanes, finishing_on, lane_stream

@@ -1,0 +1,176 @@
+"""Finds and makes videos' indexes for the server. Work that nobody waits for gives way to the rest."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from efs_fast.base.digests import Stamp
+from efs_fast.base.errors import VideoError, reraise
+from efs_fast.base.timing import Timings
+from efs_fast.index import VideoIndex
+from efs_fast.picking import pick_frames, starts_with_a_glance
+from efs_fast.question.request import Request
+from efs_fast.question.span import Time
+from efs_fast.results.selection import Selection
+from efs_fast.selector import Selector
+from efs_fast.server import Refusal
+from efs_fast.server.queues import Queue
+from efs_fast.video.container import check_video
+from efs_fast.video.source import VideoSource
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Part:
+    """What an index holds: the video at `path`, at `fps`, from `start` to `end`."""
+
+    path: Path
+    fps: float
+    start: Time = None
+    end: Time = None
+
+    def key(self) -> Hashable:
+        """Identify work on this part. A request for a replaced file must not share the old one's failure."""
+        return self, _stamp(self.path)
+
+
+class _Paused(Exception):
+    """Stops indexing, whose rows stay, so that more urgent work gets the models."""
+
+
+class Indexes:
+    """The server's slow work. Its coroutines run on the event loop, and its plain methods on the queues.
+
+    Args:
+        queue_size: How much may wait in each queue.
+        on_indexed: Is called with each index that the models had to work for.
+        on_deleted: Is called with the path, digest and size of a video that was deleted during the work.
+
+    Attributes:
+        selector: Must be set before any work.
+        stopping: Whether the work must stop at its next batch.
+        progress: The candidates done and their total, by the path and fps that are being indexed.
+        queues: All of its queues.
+        model_queues: Those that run the models.
+    """
+
+    selector: Selector
+
+    def __init__(
+        self,
+        queue_size: int,
+        on_indexed: Callable[[VideoIndex], None],
+        on_deleted: Callable[[Path, str, int], None],
+    ) -> None:
+        self._on_indexed, self._on_deleted, self.stopping = on_indexed, on_deleted, False
+        self.progress: dict[tuple[Path, float], tuple[int, int]] = {}
+        self._lookups = Queue("lookup", queue_size, threads=4)
+        self._early = Queue("early", queue_size, threads=1)
+        self._indexing = Queue("indexing", queue_size, threads=1, keeps_abandoned=True)
+        self._idle = Queue("idle", queue_size, threads=1, keeps_abandoned=True)
+        self.model_queues = self._early, self._indexing, self._idle
+        self.queues = self._lookups, *self.model_queues
+        self._completions: set[asyncio.Task[None]] = set()  # the loop itself holds tasks only weakly
+
+    async def index(self, part: Part, waiting: AbstractContextManager[None]) -> VideoIndex:
+        """Find an index, or have it made. `waiting` is held while it is made."""
+        key = part.key()
+        if not self._indexing.has(key) and (index := await self._lookups.run(partial(self._find, part), key)):
+            return index
+        with waiting:
+            return await self._indexing.run(partial(self._make, part, [self._early]), key)
+
+    async def early_answer(self, part: Part, request: Request) -> Selection | None:
+        """Answer from the cheap look, and have the index completed when the server is idle.
+
+        Returns:
+            None if the index is complete, or if the question would need all of it anyway.
+        """
+        key, question = part.key(), (request.question, request.parameters)
+        if not await self._lookups.run(
+            partial(self._gains_by_early, part, request), (key, question), admitted=True
+        ):
+            return None
+        selection = await self._early.run(partial(self._answer, part, request))
+        if not (self._indexing.has(key) or self._idle.has(key)):
+            self._completions.add(task := asyncio.create_task(self._complete(part, key)))
+            task.add_done_callback(self._completions.discard)
+        return selection
+
+    async def _complete(self, part: Part, key: Hashable) -> None:
+        try:
+            with suppress(Refusal, VideoError):  # the next question about it tries again, or reports it
+                await self._idle.run(partial(self._make, part, [self._early, self._indexing]), key)
+        except Exception:
+            logger.exception("the index of %s could not be completed", part.path.name)
+
+    def _find(self, part: Part) -> VideoIndex | None:
+        check_video(part.path)  # a bad video is not hashed, and does not queue behind a good one
+        index = self.selector.find(part.path, part.fps, start=part.start, end=part.end)
+        return index if index and index.is_complete else None
+
+    def _gains_by_early(self, part: Part, request: Request) -> bool:
+        if self._find(part):
+            return False
+        pipeline = self.selector.pipeline
+        call = pipeline.open(VideoSource.of(part.path, pipeline.cache_root), part.fps, Timings())
+        return starts_with_a_glance(pipeline, call, part.fps, request)
+
+    def _answer(self, part: Part, request: Request) -> Selection:
+        pipeline = self.selector.pipeline
+        with self._working_on(part.path) as source:
+            call = pipeline.open(source, part.fps, Timings(), lambda *_: self._check(part.path))
+            return pick_frames(pipeline, call, str(part.path), part.fps, request)
+
+    def _make(self, part: Part, more_urgent: list[Queue]) -> VideoIndex:
+        def on_progress(done: int, count: int) -> None:
+            if part.start is None and part.end is None:  # an upload's status is about all of it
+                self.progress[part.path, part.fps] = done, count
+            self._check(part.path)
+            if any(queue.taken for queue in more_urgent):
+                raise _Paused
+
+        try:
+            with self._working_on(part.path):
+                while True:
+                    while any(queue.taken for queue in more_urgent):
+                        self._check(part.path)
+                        time.sleep(_POLL_SECONDS)
+                    with suppress(_Paused):
+                        span = {"start": part.start, "end": part.end}
+                        index = self.selector.index(part.path, part.fps, **span, on_progress=on_progress)
+                        break
+        finally:
+            self.progress.pop((part.path, part.fps), None)
+        if not index.cached:
+            self._on_indexed(index)
+        return index
+
+    def _check(self, path: Path) -> None:
+        if not path.exists():
+            raise VideoError(f"{path} was deleted")
+        if self.stopping:
+            raise Refusal(503, "the server is stopping")
+
+    @contextmanager
+    def _working_on(self, path: Path) -> Iterator[VideoSource]:
+        self._check(path)
+        source, size_bytes = VideoSource.of(path, self.selector.pipeline.cache_root), _stamp(path).size
+        try:
+            yield source
+        finally:
+            if not path.exists():
+                self._on_deleted(path, source.digest, size_bytes)
+
+
+def _stamp(path: Path) -> Stamp:
+    with reraise(OSError, VideoError):
+        return Stamp.of(path)
