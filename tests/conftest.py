@@ -147,6 +147,14 @@ def cache_dir(request, tmp_path, shared_folder, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture(autouse=True)
+def same_arithmetic_everywhere(request, monkeypatch):
+    """`auto` is FP32 on any processor, also in child processes, except in the tests that are about BF16."""
+    if not request.node.get_closest_marker("own_arithmetic"):
+        monkeypatch.setattr("efs_engines.runtime.has_bf16", lambda: False)
+        monkeypatch.setenv("TESTS_HIDE_BF16", "1")  # for tests/startup
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """A folder for each tiny model, by name."""

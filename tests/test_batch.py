@@ -111,7 +111,7 @@ def test_a_failed_gpu_stops_the_job(job, monkeypatch):
     def fail(*_):
         raise torch.AcceleratorError("CUDA error: an illegal memory access")
 
-    monkeypatch.setattr(ModelPair, "embed", fail)
+    monkeypatch.setattr("efs_fast.models.looks.Look.embed", fail)
     result = efs(*job)
     assert "has failed: CUDA error" in result.stderr and not result.stdout
 

@@ -86,10 +86,11 @@ def test_table6_on_own_videos_agrees_with_the_baseline_and_leaves_the_cache_alon
     assert "paper (A800)" in printed and "SCALED" not in printed and "RANDOM" not in printed
 
     report = json.loads((out / "table6.json").read_text())
-    baseline, ours, other = (found["videos"] for found in report["contenders"].values())
+    baseline, ours, default, other = (found["videos"] for found in report["contenders"].values())
     assert [found["candidates"] for found in baseline] == [found["candidates"] for found in ours] == [12, 30]
     assert [found["picks"] for found in baseline] == [found["picks"] for found in ours]
     assert (ours[0]["config"]["kernels"], other[0]["config"]["kernels"]) == ("numba", "torch")
+    assert [found[0]["method"] for found in (ours, default, other)] == ["efs", "efs-plus", "efs"]
     assert all(found["vision_signal"] > 0 and not found["cached"] for found in ours)
     assert Image.open(out / "table6.png").width > 500
     assert set((cache_dir / "efs-indexes").iterdir()) == indexes

@@ -96,7 +96,7 @@ def test_index_then_cache_list_prune_and_clear(efs, video, cache_dir, tmp_path):
 
     listed = json.loads(efs("cache", "list", "--json").stdout)
     assert [index["candidates"] for index in listed["indexes"]] == [24, 12]
-    assert len(listed["engines"]) == 2
+    assert sum(" vision: torch" in entry["engine"] for entry in listed["engines"]) == 2
     assert (
         "removed: 1" in efs("cache", "prune", "--cache-gb", (listed["indexes"][0]["bytes"] + 9) / 1e9).stdout
     )
@@ -120,7 +120,7 @@ def test_index_checks_the_cache_folder_first(efs, video):
 def test_after_build_nothing_is_built(efs, video):
     flags = ["--precision", "fp16"]
     built = efs("build", "--json", *flags)
-    assert [(row["engine"], row["precision"]) for row in json.loads(built.stdout)] == [("torch", "fp16")] * 3
+    assert [(row["engine"], row["precision"]) for row in json.loads(built.stdout)] == [("torch", "fp16")] * 5
     assert built.stderr.count("Building") == 3
     assert "Building" not in efs("select", video, "a cat", *flags).stderr
 
@@ -147,7 +147,7 @@ def test_bad_input_gets_one_line(efs, video, tmp_path):
         ([video, "a cat", "-k", 0], 2, "k must be"),
         ([video, "a cat", "--window", 4], 2, "window must be"),
         ([video, "a cat", "--engine", "steam"], 2, "engine must be one of auto, torch, onnx"),
-        ([video, "a cat", "--precision", "int8"], 1, "torch cannot run: it has fp32 and fp16, not int8"),
+        ([video, "a cat", "--precision", "int8"], 1, "torch cannot run: it has fp32, fp16 and bf16, not int8"),
         ([video, "a cat", "--device", "cuda:99"], 1, "cuda:99"),
         ([video, "a cat", "--out", video / "frames"], 1, "not a writable folder"),
     ]:
@@ -166,7 +166,6 @@ def test_the_base_install_is_enough(efs, tiny, video):
         "onnx",
         "onnxruntime",
         "onnxscript",
-        "openvino",
     ]
     program = f"import sys; sys.modules.update(dict.fromkeys({extras})); import efs_fast.__main__"
     arguments = ["select", video, "a cat", "--json", "--no-cache"]

@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from efs_bench import checkpoints, stock
 from efs_bench.agreement import measure_agreement
 from efs_bench.signals import signals_of
+from efs_engines.runtime import load_engine
 from efs_fast import ArgumentError, BackendError, ModelError, sample_frames
 from efs_fast.models.checkpoint import Checkpoint
 from efs_fast.models.resize import resize_by_products, resize_bytes
@@ -29,17 +30,17 @@ def assert_agrees(found, precision):
 @pytest.mark.xdist_group("exports")
 @pytest.mark.usefixtures("shared_exports")
 @pytest.mark.parametrize("relevance", ["siglip", "blip2"])
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
 def test_every_engine_agrees_with_transformers(backend, precision, relevance, make_selector, tiny, example):
-    if (backend["engine"], precision) == ("openvino", "fp16"):
-        pytest.skip("it has no FP16")
+    if precision not in load_engine(backend["engine"]).PRECISIONS:
+        pytest.skip(f"it has no {precision} here")
     options = backend | {"precision": precision}
     found = measure_agreement(
         make_selector(relevance_model=tiny[relevance], **options), example, QUESTIONS, 8
     )
     assert_agrees(found, precision)
-    assert found.score_error <= {"fp32": 0.002, "fp16": 0.01}[precision]
-    assert found.same_picks >= 0.95
+    assert found.score_error <= {"fp32": 0.002, "fp16": 0.01, "bf16": 0.08}[precision]  # BF16 has 3 bits fewer
+    assert found.same_picks >= (0.75 if precision == "bf16" else 0.95)
 
 
 @pytest.mark.xdist_group("exports")

@@ -29,9 +29,11 @@ def expected(example, tmp_path_factory):
 
 
 @pytest.mark.xdist_group("lite")
-def test_lite_finds_each_scene_and_agrees_with_transformers(backend, example, expected):
-    # OpenVINO's FP32 is covered on the tiny models, which are too narrow to have 8-bit layers.
-    precision = "int8" if backend["engine"] == "openvino" else "auto"
+@pytest.mark.own_arithmetic
+@pytest.mark.parametrize("precision", ["auto", "int8"])  # the tiny models are too narrow for 8-bit layers
+def test_lite_finds_each_scene_and_agrees_with_transformers(backend, precision, example, expected):
+    if precision == "int8" and backend["engine"] != "openvino":
+        pytest.skip("it has no INT8")
     with Selector(preset="lite", precision=precision, **backend) as selector:
         for question, (start, end) in SCENES.items():
             best = max(selector.select(example, question, k=4).frames, key=lambda frame: frame.relevance)
@@ -40,7 +42,7 @@ def test_lite_finds_each_scene_and_agrees_with_transformers(backend, example, ex
         assert [event.start_seconds for event in events] == [0, 6, 11, 17, 20, 25]
 
         found = measure_agreement(selector, example, list(SCENES), k=8, expected=expected)
-    cosine, picks = {"fp32": (0.9999, 0.95), "fp16": (0.9995, 0.95), "int8": (0.995, 0.75)}[
+    cosine, picks = {"fp32": (0.9999, 0.95), "fp16": (0.9995, 0.95), "bf16": (0.999, 0.75), "int8": (0.995, 0.75)}[
         selector.config.precision
     ]
     assert min(found.structure_cosine, found.relevance_cosine) >= cosine

@@ -45,6 +45,7 @@ def test_the_result_has_the_documented_shape(make_selector, video):
         "delta": 0.05,
         "window": 3,
         "focus": "auto",
+        "scan": "auto",
         **steps,
     }
     assert result["config"].items() >= {"preset": "custom", "device": "cpu", "decoder": "cpu"}.items()
@@ -172,7 +173,7 @@ def test_decoding_runs_ahead_of_the_models_but_not_far(make_selector, tmp_path, 
 
     monkeypatch.setattr(cpu_decoder.Converter, "__call__", count)
     replace_run(selector.pipeline.models.structure.vision, model)
-    assert selector.index(path, fps=20).candidates == 400
+    assert selector.select(path, "a cat", fps=20, scan="full").candidates == 400
     assert max(ahead) <= 2 * (25 + 16 + 4) + 4 * 2  # per decoder a range, slack and held frames; batches
 
 
@@ -198,7 +199,7 @@ def test_threads_may_build_engines_at_once(make_selector, cache_dir):
     loads = [models.structure.vision.load, models.load_head, models.relevance.vision.load]
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda load: load(), loads))
-    assert len(engine_cache(cache_dir).builds()) == 3
+    assert sum(build.precision == "fp32" for build in engine_cache(cache_dir).builds()) == 3
 
 
 def test_the_callers_torch_modes_change_nothing(device, make_selector, video):
@@ -340,7 +341,7 @@ def test_numpy_numbers_are_taken_and_booleans_and_typos_are_not(make_selector, v
             method(True)
     for wrong, message in [
         ({"alhpa": 1}, "no parameter 'alhpa'; did you mean alpha"),
-        ({"colour": 1}, "no parameter 'colour'; the methods take focus, events, "),
+        ({"colour": 1}, "no parameter 'colour'; the methods take focus, scan, events, "),
         ({"seed": True}, "seed must be"),
         ({"threshold": True}, "threshold must be"),
         ({"method": ["efs"]}, "method must be"),
@@ -362,9 +363,10 @@ def test_rows_in_tensors_give_the_answers_of_rows_in_arrays(make_selector, video
     """On a GPU rows lie in tensors. Tensors on the CPU take the same code."""
 
     def answers(selector):
-        return [selector.select(video, "a cat", 4, fps=fps).frames for fps in (1, 2, 0.5)]
+        frames = [f for fps in (1, 2, 0.5) for f in selector.select(video, "a cat", 4, fps=fps).frames]
+        return [(f.frame_index, f.event, f.role) for f in frames], [f.relevance for f in frames]
 
-    expected, allocate = answers(make_selector(cache=False)), placement.allocate
+    (expected, relevance), allocate = answers(make_selector(cache=False)), placement.allocate
 
     def as_tensor(count, like, device):
         values = allocate(count, like, device)
@@ -373,7 +375,8 @@ def test_rows_in_tensors_give_the_answers_of_rows_in_arrays(make_selector, video
     monkeypatch.setattr(placement, "allocate", as_tensor)
     for _ in ("computed", "read from disk"):
         with make_selector() as selector:
-            assert answers(selector) == expected
+            # NumPy scores arrays and torch scores tensors, and they round their sums differently.
+            assert answers(selector) == (expected, pytest.approx(relevance, abs=1e-6))
 
 
 def test_loading_on_one_thread_never_deadlocks_with_indexing_on_another(make_selector, tiny, video):

@@ -233,7 +233,7 @@ def test_questions_pass_an_indexing_and_overload_is_refused(server, root, home):
     indexed, name = len(server.logged("indexed")), upload(server, root / "long.mp4")
     until(lambda: state(server, name)["done"])
     with socket.create_connection(("127.0.0.1", server.port)) as impatient:
-        body = json.dumps({"video": name, "question": "q"})
+        body = json.dumps({"video": name, "question": "q", "scan": "full"})
         head = f"POST /v1/select HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
         impatient.sendall(f"{head}{body}".encode())
         until(lambda: server.metric('efs_queue_length{queue="waiting"}'))
@@ -274,7 +274,7 @@ def test_a_key_a_kill_a_drain_and_a_restart(start, root, tmp_path):
 
     with start(tmp_path, "--drain-seconds", 0) as server, ThreadPoolExecutor(1) as pool:
         until(lambda: state(server, name)["done"])
-        waiting = pool.submit(server.select, name, "q")
+        waiting = pool.submit(server.select, name, "q", scan="full")
         until(lambda: server.metric('efs_queue_length{queue="waiting"}'))
         server.process.terminate()
         assert (waiting.result().status, server.process.wait()) == (503, 0)
@@ -283,7 +283,7 @@ def test_a_key_a_kill_a_drain_and_a_restart(start, root, tmp_path):
 
     with start(tmp_path, "--drain-seconds", 600) as server, ThreadPoolExecutor(1) as pool:
         until(lambda: state(server, name)["done"])
-        waiting = pool.submit(server.select, name, "q")
+        waiting = pool.submit(server.select, name, "q", scan="full")
         until(lambda: server.metric('efs_queue_length{queue="waiting"}'))
         server.process.terminate()
         assert (waiting.result().body["candidates"], server.process.wait()) == (LONG, 0)

@@ -76,7 +76,7 @@ def assert_picks_as_released(make_selector):
             )
         assert [[f.frame_index, f.candidate, f.event, f.role] for f in found.frames] == expected["frames"]
         assert all(found.to_dict()[key] == expected[key] for key in ("candidates", "warnings"))
-        assert found.to_dict()["parameters"] == expected["parameters"] | {"focus": "auto"}
+        assert found.to_dict()["parameters"] == expected["parameters"] | {"focus": "auto", "scan": "auto"}
         were_cached.append(found.cached)
     return were_cached
 

@@ -11,6 +11,7 @@ from efs_kernels.plus.closer import ROUNDS
 
 # Raise this when the cheap look's frames, sizes or sharing of rows change. Its rows are then made again.
 GLANCE_VERSION = 1
+_LEAST_CANDIDATES = 150
 _BLOCK = 32  # candidates; a still video runs the models once for each block
 
 # Rough processor times in milliseconds. They are constants, because picks must not depend on the machine.
@@ -68,7 +69,7 @@ def glance_saves_time(timeline: Timeline, rate: float, count: int, close_looks: 
         count: How many candidates the question is about.
         close_looks: How many of them would get a close look.
     """
-    if not timeline.seekable or count < 2 * close_looks:
+    if not timeline.seekable or count < max(_LEAST_CANDIDATES, 2 * close_looks):
         return False
     frames, size = len(timeline.frame_packets), timeline.geometry
     frames_in_span = count / rate / timeline.duration_seconds * frames

@@ -80,6 +80,5 @@ class Saver:
         video.health.save()
         wrote_rows = [rows.save() for rows in video.by_role.values()]
         if any(wrote_rows) or not self._disk.has_note(folder):
-            of_models = [video.by_role[role] for role in ("structure", "relevance") if role in video.by_role]
-            counts = [len(rows.column.frames()) for rows in of_models if rows.column]
-            self._disk.write_note(folder, note | {"candidates": min(counts, default=0)})
+            counts = [len(rows.column.frames()) for rows in video.by_role.values() if rows.column]
+            self._disk.write_note(folder, note | {"candidates": max(counts, default=0)})

@@ -94,7 +94,7 @@ class Runtime:
         for name in _AUTO[device.partition(":")[0]] if engine == "auto" else [engine]:
             try:
                 if precision not in (offered := load_engine(name).PRECISIONS):
-                    raise EngineError(f"it has {' and '.join(offered)}, not {precision}")
+                    raise EngineError(f"it has {', '.join(offered[:-1])} and {offered[-1]}, not {precision}")
                 self.identities[name] = (
                     f"{name} ({load_engine(name).identity(device)}), {precision}, {hardware}"
                 )
