@@ -24,7 +24,6 @@ from efs_fast.cli.options import Backend
 from efs_fast.indexing.embedding import Embedding
 from efs_fast.jobs.on_ray import share_out
 from efs_fast.methods import METHODS
-from efs_fast.models.pair import ModelPair
 
 pytestmark = pytest.mark.usefixtures("quick_loading")
 

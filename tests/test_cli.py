@@ -147,7 +147,11 @@ def test_bad_input_gets_one_line(efs, video, tmp_path):
         ([video, "a cat", "-k", 0], 2, "k must be"),
         ([video, "a cat", "--window", 4], 2, "window must be"),
         ([video, "a cat", "--engine", "steam"], 2, "engine must be one of auto, torch, onnx"),
-        ([video, "a cat", "--precision", "int8"], 1, "torch cannot run: it has fp32, fp16 and bf16, not int8"),
+        (
+            [video, "a cat", "--precision", "int8"],
+            1,
+            "torch cannot run: it has fp32, fp16 and bf16, not int8",
+        ),
         ([video, "a cat", "--device", "cuda:99"], 1, "cuda:99"),
         ([video, "a cat", "--out", video / "frames"], 1, "not a writable folder"),
     ]:

@@ -293,15 +293,35 @@ def test_each_core_takes_rows_alone_and_other_threads_keep_all_cores(cache):
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork")
-def test_a_forked_child_can_run_a_model(cache):
-    runner, x = Runner(runtime(cache, "torch"), GRAPH), torch.rand(5, 8)
+@pytest.mark.parametrize("usual_rows", [1, 4])
+@pytest.mark.parametrize("engine", ["torch", "openvino"])
+def test_a_forked_child_can_run_a_model(engine, usual_rows, cache):
+    graph = replace(GRAPH, inputs={"x": Axis("batch", usual_rows, 64)})
+    runner, x = Runner(runtime(cache, engine), graph), torch.rand(5, 8)
     expected = runner(x)
     child = get_context("fork").Process(
         target=lambda: sys.exit(not torch.equal(runner(x), expected)), daemon=True
     )
     child.start()
-    child.join(60)
+    child.join(30)
     assert child.exitcode == 0
+
+
+class NeedsManyBits(Affine):
+    def forward(self, x):
+        x = x.to(self.weight.dtype)
+        return ((x + 300) - 300 + 0.01).float()
+
+
+@pytest.mark.parametrize(("has_bf16", "expected"), [(False, "fp32"), (True, "bf16")])
+def test_auto_takes_bf16_where_the_processor_has_it_and_the_self_check_passes(
+    has_bf16, expected, cache, monkeypatch
+):
+    monkeypatch.setattr("efs_engines.runtime.has_bf16", lambda: has_bf16)
+    assert runtime(cache, "onnx", "auto").precision == "fp32"
+    assert Runner(runtime(cache, "auto", "auto"), GRAPH).load().precision == expected
+    fussy = Runner(runtime(cache, "torch", "auto"), replace(GRAPH, key="fussy", load=NeedsManyBits)).load()
+    assert (fussy.precision, len(fussy.warnings)) == ("fp32", has_bf16)
 
 
 def test_batches_are_padded_to_few_sizes():

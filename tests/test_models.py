@@ -19,7 +19,7 @@ from efs_fast.models.checkpoint import Checkpoint
 from efs_fast.models.resize import resize_by_products, resize_bytes
 
 QUESTIONS = ["Where is the CAT?", "a rocket, on its launch pad at dusk", "x"]
-MIN_COSINE = {"fp32": 0.9999, "fp16": 0.9995}
+MIN_COSINE = {"fp32": 0.9999, "fp16": 0.9995, "bf16": 0.999}
 
 
 def assert_agrees(found, precision):
@@ -39,7 +39,9 @@ def test_every_engine_agrees_with_transformers(backend, precision, relevance, ma
         make_selector(relevance_model=tiny[relevance], **options), example, QUESTIONS, 8
     )
     assert_agrees(found, precision)
-    assert found.score_error <= {"fp32": 0.002, "fp16": 0.01, "bf16": 0.08}[precision]  # BF16 has 3 bits fewer
+    assert (
+        found.score_error <= {"fp32": 0.002, "fp16": 0.01, "bf16": 0.08}[precision]
+    )  # BF16 has 3 bits fewer
     assert found.same_picks >= (0.75 if precision == "bf16" else 0.95)
 
 
@@ -196,3 +198,13 @@ def test_a_broken_model_is_an_error(damage, message, tmp_path, make_selector, ti
     damage(folder)
     with pytest.raises(ModelError, match=message):
         make_selector(relevance_model=folder).select(video, "a cat")
+
+
+def test_bf16_is_the_default_only_for_models_that_were_measured_in_it(
+    make_selector, tiny, video, monkeypatch
+):
+    monkeypatch.setattr("efs_engines.runtime.has_bf16", lambda: True)
+    assert make_selector(relevance_model=tiny["blip2"]).config.precision == "fp32"
+    with make_selector() as selector:
+        assert selector.select(video, "a cat").config.precision == "bf16"
+    assert make_selector().find(video) and not make_selector(precision="fp32").find(video)

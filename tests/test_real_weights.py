@@ -42,9 +42,12 @@ def test_lite_finds_each_scene_and_agrees_with_transformers(backend, precision, 
         assert [event.start_seconds for event in events] == [0, 6, 11, 17, 20, 25]
 
         found = measure_agreement(selector, example, list(SCENES), k=8, expected=expected)
-    cosine, picks = {"fp32": (0.9999, 0.95), "fp16": (0.9995, 0.95), "bf16": (0.999, 0.75), "int8": (0.995, 0.75)}[
-        selector.config.precision
-    ]
+    cosine, picks = {
+        "fp32": (0.9999, 0.95),
+        "fp16": (0.9995, 0.95),
+        "bf16": (0.999, 0.75),
+        "int8": (0.995, 0.75),
+    }[selector.config.precision]
     assert min(found.structure_cosine, found.relevance_cosine) >= cosine
     assert found.same_picks >= picks
 

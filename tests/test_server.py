@@ -34,11 +34,11 @@ LONG = 5000  # candidates: seconds of work, in which a test can look at the serv
 
 def model_flags(tiny):
     folders = ["--structure-model", tiny["dinov2"], "--relevance-model", tiny["siglip"]]
-    return [*map(str, folders), "--device", "cpu", "--engine", "torch"]
+    return [*map(str, folders), "--device", "cpu", "--engine", "torch", "--precision", "fp32"]
 
 
 def until(condition):
-    deadline = time.monotonic() + 200
+    deadline = time.monotonic() + 60
     while not (found := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -255,6 +255,19 @@ def test_questions_pass_an_indexing_and_overload_is_refused(server, root, home):
         assert {reply.result().status for reply in [*same, other]} == {200}
     assert [line["candidates"] for line in server.logged("indexed")[indexed:]] == [12, 12]
     assert not Disk(home / "cache").folder(file_digest(root / "long.mp4", home / "cache")).exists()
+
+
+def test_a_first_question_is_answered_early_and_the_index_completed_later(server, root, make_selector):
+    path = videos.write(root / "early.mp4", 400, rate=1, options={"preset": "ultrafast"})
+    name, indexed = upload(server, root / "long.mp4"), len(server.logged("indexed"))
+    until(lambda: state(server, name)["done"])
+    answer = server.select("early.mp4", "a cat").body
+    assert state(server, name)["state"] == "indexing"  # it gave way, and the new video's rest waits for it
+    assert [f["seconds"] for f in answer["frames"]] == [f.seconds for f in make_selector().select(path, "a cat").frames]
+    assert server.send("DELETE", f"/v1/videos/{name}").status == 204
+    assert [line["candidates"] for line in until(lambda: server.logged("indexed")[indexed:])] == [400]
+    again = server.select("early.mp4", "a cat").body
+    assert again["cached"] and again["frames"] == answer["frames"]
 
 
 def test_a_key_a_kill_a_drain_and_a_restart(start, root, tmp_path):

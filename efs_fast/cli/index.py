@@ -34,6 +34,7 @@ def index(
         check_writable(cache_root(backend.cache_dir), "keep the index")
         with backend.selector(quiet) as selector:
             found = selector.index(video, fps, start=start, end=end)
+            selector.pipeline.load_for_questions()  # builds what the first question would have to
             messages.warn(found.warnings)
             if not found.wait_until_saved():
                 raise EfsError(f"{video} was indexed, but the cache could not keep the result")

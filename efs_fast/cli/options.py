@@ -63,7 +63,9 @@ class Backend:
     decoder: Annotated[str, _one_of(DECODERS)] = "auto"
     engine: Annotated[str, _one_of(ENGINES)] = "auto"
     kernels: Annotated[str, _one_of(KERNELS)] = "auto"
-    precision: Annotated[str, _one_of(PRECISIONS, "Auto is fp16 on a GPU and fp32 on a CPU.")] = "auto"
+    precision: Annotated[str, _one_of(PRECISIONS, "Auto is fp16 on a GPU; on a CPU, bf16 if it has it.")] = (
+        "auto"
+    )
     batch_size: Annotated[
         int | None,
         Option(help="Frames per model call: 64 on a GPU, from 8 on a CPU.", rich_help_panel=_MODELS),

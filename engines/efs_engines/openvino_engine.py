@@ -3,6 +3,7 @@
 Once a graph is built, it runs on NumPy arrays without torch.
 """
 
+import os
 import platform
 import sys
 import warnings
@@ -114,14 +115,21 @@ def load(graph: Graph, precision: str, device: str, folder: Path) -> Run:
         "NUM_STREAMS": threads if graph.by_rows else 1,
         "ENABLE_CPU_PINNING": False,  # other models and the decoders use the same cores
     }
-    compiled = _core().compile_model(folder / _FILE, "CPU", settings)
     per_thread = local()
 
+    @cache
+    def compiled(process_id: int) -> Any:  # a forked child has none of the threads that run its parent's
+        return _core().compile_model(folder / _FILE, "CPU", settings)
+
+    compiled(os.getpid())
+
     def run(*inputs: Any) -> Any:
+        if getattr(per_thread, "process_id", None) != os.getpid():
+            with _setup_lock:
+                per_thread.request = compiled(os.getpid()).create_infer_request()
+            per_thread.process_id = os.getpid()
         # OpenVINO's bindings set themselves up at first use, and deadlock if two threads do so together.
         with nullcontext() if _has_run.is_set() else _setup_lock:
-            if not hasattr(per_thread, "request"):
-                per_thread.request = compiled.create_infer_request()
             output = per_thread.request.infer(list(map(np.ascontiguousarray, inputs)))[0]
             _has_run.set()
         return output if isinstance(inputs[0], np.ndarray) else import_module("torch").from_numpy(output)

@@ -10,7 +10,9 @@ import os
 import sys
 
 gc.set_threshold(1_000_000)
-if os.environ.get("TESTS_HIDE_BF16"):  # not set directly, or the process that runs the tests might obey it for good
+if os.environ.get(
+    "TESTS_HIDE_BF16"
+):  # not set directly, or the process that runs the tests might obey it for good
     os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE"
 
 
