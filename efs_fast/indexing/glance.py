@@ -15,7 +15,8 @@ _LEAST_CANDIDATES = 150
 _BLOCK = 32  # candidates; a still video runs the models once for each block
 
 # Rough processor times in milliseconds. They are constants, because picks must not depend on the machine.
-_CLOSE_LOOK_MS, _GLANCE_MS, _DECODING_MS_PER_MEGAPIXEL = 150, 35, 1.2
+_FULL_SIZE_MODELS_MS, _GLANCE_MS = 150, 35
+_DECODING_MS_PER_MEGAPIXEL, _RESIZING_MS_PER_MEGAPIXEL = 0.9, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +72,9 @@ def glance_saves_time(timeline: Timeline, rate: float, count: int, close_looks: 
     """
     if not timeline.seekable or count < max(_LEAST_CANDIDATES, 2 * close_looks):
         return False
-    frames, size = len(timeline.frame_packets), timeline.geometry
+    frames, megapixels = len(timeline.frame_packets), timeline.geometry.width * timeline.geometry.height / 1e6
     frames_in_span = count / rate / timeline.duration_seconds * frames
     decoded_again = min(close_looks * frames / len(timeline.keyframes) / 2, ROUNDS * frames_in_span)
-    decoding_ms = decoded_again * size.width * size.height / 1e6 * _DECODING_MS_PER_MEGAPIXEL
-    return count * _GLANCE_MS + close_looks * _CLOSE_LOOK_MS + decoding_ms < count * _CLOSE_LOOK_MS
+    decoding_ms = decoded_again * megapixels * _DECODING_MS_PER_MEGAPIXEL
+    close_look_ms = _FULL_SIZE_MODELS_MS + megapixels * _RESIZING_MS_PER_MEGAPIXEL
+    return count * _GLANCE_MS + close_looks * close_look_ms + decoding_ms < count * close_look_ms

@@ -22,8 +22,9 @@ from efs_fast.video.job import Decoded, Pictures
 
 _SKETCH = PixelSpec(224, 224, None, "bilinear", mean=(), std=())
 # A change is sought in single pixels of the sketch, so that a typed word or a distant figure counts.
-_NOISE_LEVELS = 12
-_MEAN_NOISE_LEVELS = 2  # a change of the light is small in each pixel, but everywhere
+_NOISE_LEVELS = 10  # on a clean screen
+_NOISE_PEAK = 8  # a camera's worst pixel adds this many times the mean difference
+_MOST_MEAN_LEVELS = 2  # a change of the light is small in each pixel, but everywhere
 
 
 @dataclass(frozen=True)
@@ -111,4 +112,5 @@ def _is_unchanged(earlier: Tensor, later: Tensor) -> bool:
     """Return whether two sketches differ by no more than a camera's or an encoder's noise."""
     a, b = earlier.cpu().numpy(), later.cpu().numpy()
     difference = np.maximum(a, b) - np.minimum(a, b)
-    return bool(difference.max() <= _NOISE_LEVELS and difference.mean() <= _MEAN_NOISE_LEVELS)
+    mean = difference.mean()
+    return bool(mean <= _MOST_MEAN_LEVELS and difference.max() <= _NOISE_LEVELS + _NOISE_PEAK * mean)

@@ -1,5 +1,6 @@
 """Chooses the engine that runs a graph, and builds and checks it if it is not in the cache."""
 
+import gc
 import hashlib
 import platform
 import shutil
@@ -177,6 +178,7 @@ class Runtime:
         def attempt(precision: str) -> str:
             with self._announce(f"Building and checking {graph.name} for {name}, {precision} (once)"):
                 engine.build(graph, precision, probes, folder)
+                gc.collect()  # an exporter's cycles hold the module, which may be gigabytes
                 run = engine.load(graph, precision, self.device, folder)
                 # Probes that another engine made carry its error, and that engine is not widened. So the
                 # tolerances of the requested precision still apply to them.

@@ -16,7 +16,8 @@ _LEAST_LOOKS, _CANDIDATES_PER_LOOK = 40, 100
 _CURIOSITY = 2  # a frame unlike all that were seen counts as this many deviations more relevant
 _TRUST = 0.8  # the share of a cheap score's variation that is expected to hold at full size
 _NOISE = 0.1  # how much of a close score is taken to be that frame's alone
-_NEAR_CANDIDATES = 5
+_NEARNESS = 0.8 + 0.2 * np.exp(-np.arange(32, dtype=np.float32) / 5)  # by the candidates between two frames
+_SHORTLIST = 32  # frames for each close look; it bounds the work on a long video
 
 
 def close_looks(count: int, k: int) -> int:
@@ -46,8 +47,9 @@ class Search:
         self._is_open[(starts + np.append(starts[1:], len(features))) // 2] = True
         self._is_open &= ~blank_frames(thumbnails)
         self.seen: Ints = np.empty(0, np.int64)
-        self._likeness_to_seen = np.empty((0, len(features)), np.float32)
         self._doubt = np.ones(len(features), np.float32)
+        # These keep the seen frames in the order of looking, so that a round copies no earlier one's work.
+        self._in_order, self._likenesses = self.seen, list[Floats]()
         self._inverse: Floats = np.empty((0, 0))
 
     def choose(self, guides: list[Floats], count: int) -> None:
@@ -58,25 +60,39 @@ class Search:
             count: How many frames to add, if that many pictures are left.
         """
         z = np.mean([(scores - np.median(scores)) / (scores.std() or 1) for scores in guides], axis=0)
-        chosen: dict[int, Floats] = {}
-        for _ in range(min(count, int(self._is_open.sum()))):
-            frame = int(np.where(self._is_open, z + _CURIOSITY * np.sqrt(self._doubt), -np.inf).argmax())
-            chosen[frame] = self._likeness(frame)
-            self._is_open[frame], self._doubt = False, np.minimum(self._doubt, 1 - chosen[frame])
-        self._extend(chosen)
+        open_frames = np.flatnonzero(self._is_open)
+        promise = z[open_frames] + _CURIOSITY * np.sqrt(self._doubt[open_frames])
+        shortlist = open_frames[np.argsort(-promise, kind="stable")[: _SHORTLIST * count]]
+        z, doubt, chosen = z[shortlist], self._doubt[shortlist], []
+        for _ in range(min(count, len(shortlist))):
+            best = int((z + _CURIOSITY * np.sqrt(doubt)).argmax())
+            chosen.append(int(shortlist[best]))
+            z[best], doubt = -np.inf, np.minimum(doubt, 1 - self._likeness(shortlist[[best]], shortlist)[0])
+        self.add(chosen)
 
     def add(self, frames: list[int]) -> None:
         """Add these frames to `seen`."""
-        self._extend({frame: self._likeness(frame) for frame in np.setdiff1d(frames, self.seen).tolist()})
+        new = np.setdiff1d(np.array(frames, np.int64), self.seen)
+        self._likenesses.append(likeness := self._likeness(new, np.arange(len(self._looks))))
+        self._is_open[new], self._doubt = False, np.minimum(self._doubt, 1 - likeness.max(axis=0, initial=0))
+        self._in_order = np.append(self._in_order, new)
+        self.seen = np.sort(self._in_order)
+        among_seen = np.vstack([rows[:, self._in_order] for rows in self._likenesses])
+        # The 1 stands for what all frames share: the offset between cheap and close scores.
+        self._inverse = np.linalg.inv(among_seen + 1 + _NOISE * np.eye(len(self.seen)))
 
     def estimate(self, cheap: Floats, close: Floats) -> Floats:
         """Return every frame's likely full-size score, from its `cheap` one and the `close` ones of `seen`.
 
         A frame is corrected as the seen frames that are like it had to be (Gaussian process regression).
         """
-        expected = _TRUST * cheap
-        weights = (self._inverse @ (close - expected[self.seen])).astype(np.float32)
-        scores = expected + np.einsum("i,ij->j", weights, self._likeness_to_seen) + weights.sum()
+        scores = _TRUST * cheap
+        surprises = close[self.seen.searchsorted(self._in_order)] - scores[self._in_order]
+        weights = np.vecdot(self._inverse, surprises).astype(np.float32)
+        scores += weights.sum()
+        for rows in self._likenesses:  # not with matrix products, which would wake BLAS's threads
+            scores += np.einsum("i,ij->j", weights[: len(rows)], rows)
+            weights = weights[len(rows) :]
         of_picture = np.full(self._picture_of[-1] + 1, np.nan, np.float32)
         of_picture[self._picture_of[self.seen]] = close
         known = of_picture[self._picture_of]
@@ -84,15 +100,7 @@ class Search:
         scores[self.seen] = close
         return scores
 
-    def _extend(self, likenesses: dict[int, Floats]) -> None:
-        order = np.argsort(seen := np.array([*self.seen, *likenesses], np.int64))
-        self.seen = seen[order]
-        self._likeness_to_seen = np.vstack([self._likeness_to_seen, *likenesses.values()])[order]
-        # The 1 stands for what all frames share: the offset between cheap and close scores.
-        self._inverse = np.linalg.inv(self._likeness_to_seen[:, self.seen] + 1 + _NOISE * np.eye(len(seen)))
-
-    def _likeness(self, frame: int) -> Floats:
-        """Return how like `frame` each frame is in looks and in time, from 0 to 1."""
-        apart = np.abs(np.arange(len(self._looks), dtype=np.float32) - frame)
-        in_looks = np.exp(2 * np.minimum(self._looks @ self._looks[frame] - 1, 0))
-        return np.asarray(in_looks * (0.8 + 0.2 * np.exp(-apart / _NEAR_CANDIDATES)))
+    def _likeness(self, frames: Ints, others: Ints) -> Floats:
+        """Return how like each of `frames` each of `others` is, in looks and in time, from 0 to 1."""
+        in_looks = np.exp(2 * np.minimum(self._looks[frames] @ self._looks[others].T - 1, 0))
+        return np.asarray(in_looks * _NEARNESS.take(np.abs(others - frames[:, None]), mode="clip"))
