@@ -163,6 +163,7 @@ class Attempt:
             specificity=specificity,
             aim=scorer.query.aim,
             scores_without_options=scorer.scores_without_options,
+            option_matches=scorer.option_matches() if need.estimate else (),
         )
 
     def _exact(self, need: Need) -> tuple[Callable[[str], Any], Callable[..., Floats]]:

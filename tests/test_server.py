@@ -263,7 +263,9 @@ def test_a_first_question_is_answered_early_and_the_index_completed_later(server
     until(lambda: state(server, name)["done"])
     answer = server.select("early.mp4", "a cat").body
     assert state(server, name)["state"] == "indexing"  # it gave way, and the new video's rest waits for it
-    assert [f["seconds"] for f in answer["frames"]] == [f.seconds for f in make_selector().select(path, "a cat").frames]
+    assert [f["seconds"] for f in answer["frames"]] == [
+        f.seconds for f in make_selector().select(path, "a cat").frames
+    ]
     assert server.send("DELETE", f"/v1/videos/{name}").status == 204
     assert [line["candidates"] for line in until(lambda: server.logged("indexed")[indexed:])] == [400]
     again = server.select("early.mp4", "a cat").body

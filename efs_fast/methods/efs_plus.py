@@ -11,6 +11,7 @@ from efs_kernels import Picks, plus
 from efs_kernels.plus.blanks import blank_frames, fading_frames
 from efs_kernels.plus.closer import ROUNDS, Search, close_looks
 
+_LOOKS_FOR_AN_OPTION, _MOST_OPTIONS = 2, 6  # in each round
 _MOST_TRIES = 5  # at picks of which none turns out to be blank or fading
 
 
@@ -52,6 +53,8 @@ class EfsPlus(Method):
                 # Wrong options match other scenes, which must not take all the close looks.
                 guides = [evidence.scores, evidence.scores_without_options]
                 search.choose(guides, close_looks(candidates.count, k) // ROUNDS)
+                for option in evidence.option_matches[:_MOST_OPTIONS]:  # the right one names what to find
+                    search.choose([option], _LOOKS_FOR_AN_OPTION)
         evidence = yield Need(scores=search.seen, estimate=search.estimate, specificity=self.focus == "auto")
         evidence = replace(evidence, features=glance.features, thumbnails=glance.thumbnails.copy())
 

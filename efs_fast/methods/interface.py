@@ -1,7 +1,7 @@
 """What a method is: its parameters, and a generator that asks for evidence until it can pick."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar
@@ -104,7 +104,7 @@ class Need:
 class Evidence:
     """The answer to a `Need`, as arrays or tensors in its order. What was not asked for may be None.
 
-    The last four attributes are None when there is no video and no question, only signals.
+    The last five attributes are None when there is no video and no question, only signals.
 
     Attributes:
         features: One row for each of `Need.features`.
@@ -115,6 +115,7 @@ class Evidence:
         specificity: How well the question singles frames out; see `efs_fast.question.specificity`.
         aim: What the question wants beyond its scene, if anything.
         scores_without_options: What `scores` would be if the question had no answer options.
+        option_matches: Each option's own scores, if the need had `estimate`.
     """
 
     features: Any = None
@@ -125,6 +126,7 @@ class Evidence:
     specificity: float | None = None
     aim: Aim | None = None
     scores_without_options: Any = None
+    option_matches: Sequence[Floats] = ()
 
     def answer(self, need: Need) -> "Evidence":
         """Return the part that `need` asks for. This evidence must be about every candidate."""

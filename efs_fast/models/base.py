@@ -73,7 +73,7 @@ class VisionModel(ABC):
         assert self.glance_scale
         patch = self.checkpoint.setting("patch size", patch_size)
         side = patch * max(2, round(self.pixels.height * self.glance_scale / patch))
-        return replace(self.pixels, height=side, width=side, shortest_edge=None, mode="bilinear")
+        return replace(self.pixels, height=side, width=side, shortest_edge=None, mode="bicubic")
 
     @abstractmethod
     def _vision(self, pixels: "PixelSpec") -> "nn.Module":

@@ -59,6 +59,10 @@ class Scorer:
         """Return how well the query singles frames out."""
         return self._background.specificity(host_array(self.scores))
 
+    def option_matches(self) -> list[Floats]:
+        """Return how far each of the query's options singles each frame out."""
+        return [self._background.own_match(self._score_part(option)) for option in self.query.options]
+
     @property
     def _background(self) -> Background:
         # Not a `cached_property`: in Python 3.11, its lock would make all questions wait for each other.

@@ -13,7 +13,7 @@ ROUNDS = 4
 
 # These were set on the tuning half of docs/quality.md.
 _LEAST_LOOKS, _CANDIDATES_PER_LOOK = 40, 100
-_CURIOSITY = 2  # a frame unlike all that were seen counts as this many deviations more relevant
+_CURIOSITY = 3  # a frame unlike all that were seen counts as this many deviations more relevant
 _TRUST = 0.8  # the share of a cheap score's variation that is expected to hold at full size
 _NOISE = 0.1  # how much of a close score is taken to be that frame's alone
 _NEARNESS = 0.8 + 0.2 * np.exp(-np.arange(32, dtype=np.float32) / 5)  # by the candidates between two frames
