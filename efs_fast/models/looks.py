@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from efs_engines.cpu_rows import Rows
 from efs_engines.runner import Runner
 from efs_engines.runtime import Loaded
 from efs_fast.base.errors import ModelError
@@ -67,6 +68,8 @@ class Look:
             ModelError: If a row holds NaN or infinity.
         """
         if role not in self.models:
+            if self.device == "cpu":  # on torch's own threads, the idle ones would spin afterwards
+                return Rows(thumbnails, rows_per_core=4)(pictures)
             return thumbnails(pictures.to(self.device))
         rows = self._runner(role)(pictures)
         if not rows.isfinite().all():  # also waits for the device

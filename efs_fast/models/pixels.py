@@ -80,6 +80,8 @@ class PixelSpec:
         The rounding matches the processor's, because the picks are sensitive even to that.
         """
         height, width = frames.shape[1:3]
+        if not self.shortest_edge and (height, width) == (self.height, self.width):
+            return frames
         if self.shortest_edge:
             short = min(height, width)
             height, width = self.shortest_edge * height // short, self.shortest_edge * width // short

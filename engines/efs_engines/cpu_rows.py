@@ -14,7 +14,7 @@ from threading import Barrier
 import torch
 from torch import Tensor
 
-from efs_engines.graph import Graph, Run
+from efs_engines.graph import Run
 from efs_engines.processor import model_threads
 
 
@@ -24,11 +24,11 @@ class Rows:
     Args:
         run: Runs the model. It must compute on one thread and allow several callers at once. A torch module
             qualifies, because these threads each limit torch to one.
-        graph: Says how many rows a core takes at a time.
+        rows_per_core: The most rows that a core takes at a time.
     """
 
-    def __init__(self, run: Run, graph: Graph) -> None:
-        self._run, self._most_rows, self._threads = run, graph.rows_per_core, model_threads()
+    def __init__(self, run: Run, rows_per_core: int) -> None:
+        self._run, self._most_rows, self._threads = run, rows_per_core, model_threads()
         _pool(self._threads, os.getpid())
 
     def __call__(self, batch: Tensor, *shared: Tensor) -> Tensor:

@@ -82,7 +82,7 @@ def _open(graph: Graph, device: torch.device, folder: Path) -> Run:
     if device.type == "cuda" and _CUDA not in session.get_providers():
         raise EngineError("ONNX Runtime could not start on the GPU; check its CUDA and cuDNN libraries")
     run = _Session(session, list(graph.inputs), device)
-    return Rows(run, graph) if split_by_rows else run
+    return Rows(run, graph.rows_per_core) if split_by_rows else run
 
 
 @contextmanager

@@ -138,4 +138,4 @@ def load(graph: Graph, precision: str, device: str, folder: Path) -> Run:
         return run
     from efs_engines.cpu_rows import Rows
 
-    return Rows(run, graph)
+    return Rows(run, graph.rows_per_core)

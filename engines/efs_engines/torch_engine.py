@@ -34,7 +34,7 @@ def load(graph: Graph, precision: str, device: str, folder: Path) -> Run:
 
     module = graph.module(precision).to(device)
     if device == "cpu":
-        return Rows(module, graph) if graph.by_rows else module
+        return Rows(module, graph.rows_per_core) if graph.by_rows else module
     # A second varying axis, such as text length, would need a capture for every pair of lengths.
     return (
         CudaGraphs(module, torch.device(device))
