@@ -66,7 +66,7 @@ class Attempt:
         self.scorer: Scorer | None = None
         self.warnings: list[str] = []
         self.ahead_of_indexing, self._is_quick = ExitStack(), True
-        self._glance_rows: tuple[str, Ints] | None = None  # the role and frames of the cheap look's scores
+        self._glance_role: str | None = None  # of the cheap look's relevance rows
         self._cheap_scores: dict[str, Floats] = {}
 
     def candidates(self, kernels: Kernels) -> Candidates:
@@ -119,7 +119,6 @@ class Attempt:
         is_needed[np.concatenate([*positions.values(), need.decodable])] = True
         if is_needed.any():
             self._use(Wanted(self._frames[is_needed], by_role))
-        self.examined = _union(self.examined, self._frames[is_needed])
         return lambda role, wanted: self._call.video.by_role[role].take(self._frames[wanted])
 
     def _fill_glance(self) -> Callable[[str, Ints], Any]:
@@ -130,12 +129,13 @@ class Attempt:
             raise LostFrameError
         plan = glance.glance
         assert plan is not None
-        self._glance_rows = plan.role("relevance"), glance.frames
-        return lambda role, wanted: video.by_role[plan.role(role)].take(glance.frames[wanted])
+        self._glance_role = plan.role("relevance")
+        return lambda role, wanted: video.by_role[plan.role(role)].take(self._frames[wanted])
 
     def _use(self, wanted: Wanted) -> None:
         if len(self._pipeline.fill(self._call, wanted)) < len(wanted.frames):
             raise LostFrameError
+        self.examined = _union(self.examined, wanted.frames)
         for role, frames in wanted.by_role.items():
             self.used_rows[role] = _union(self.used_rows.get(role, frames[:0]), frames)
 
@@ -181,10 +181,10 @@ class Attempt:
     def _estimating(self, need: Need) -> tuple[Callable[[str], Any], Callable[..., Floats]]:
         """Do what `_exact` does for estimates of all candidates' scores, which are not worth remembering."""
         estimate = need.estimate
-        assert self._glance_rows and estimate, (
+        assert self._glance_role and estimate, (
             "a method must take the cheap look before it asks for estimates"
         )
-        cheap = self._scoring(*self._glance_rows)
+        cheap = self._scoring(self._glance_role, self._frames)
         close = (
             self._scoring("relevance", self._frames[need.scores], gather=True) if len(need.scores) else None
         )

@@ -1,7 +1,6 @@
 """The cheap look and the close looks after it."""
 
 import shutil
-from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -11,8 +10,6 @@ from PIL import Image, ImageDraw
 import videos
 from efs_fast import sample_frames
 from efs_fast.indexing.glance import glance_saves_time
-from efs_fast.video.plan import Plan, plan_samples
-from efs_fast.video.stand_ins import stand_ins
 from efs_fast.video.timeline import read_timeline
 from efs_kernels.plus.closer import ROUNDS, Search, close_looks
 
@@ -146,14 +143,12 @@ def test_an_unchanged_picture_shares_a_row_but_a_small_change_does_not(
     assert [n for n in new_rows.tolist() if n % 32] == changes  # each block of 32 starts afresh
 
 
-def test_a_pick_that_is_black_although_its_stand_in_is_not_is_replaced(make_selector, tmp_path):
+def test_the_cheap_look_finds_the_black_frames(make_selector, tmp_path):
     def flickering(n, scene):
         return videos.picture(n, scene) * np.uint8(n % (3 * RATE) > 0)
 
-    options = {"x264-params": "keyint=26:scenecut=0:bframes=0"}
-    path = videos.write(tmp_path / "v.mp4", SECONDS * RATE, RATE, options=options, draw=flickering)
-    for question in QUESTIONS:
-        assert all(frame.candidate % 3 for frame in make_selector().select(path, question, 12).frames)
+    path = videos.write(tmp_path / "v.mp4", SECONDS * RATE, RATE, draw=flickering)
+    assert all(frame.candidate % 3 for frame in make_selector().select(path, "a cat", 12).frames)
 
 
 def test_a_damaged_video_is_scanned_in_full(make_selector, long_video, tmp_path):
@@ -163,22 +158,6 @@ def test_a_damaged_video_is_scanned_in_full(make_selector, long_video, tmp_path)
         file.write(b"\xff" * 3000)
     selection, full = (make_selector(cache=False).select(path, "a cat", scan=s) for s in ("auto", "full"))
     assert selection.warnings and (selection.frames, selection.warnings) == (full.frames, full.warnings)
-
-
-@pytest.mark.parametrize("rate", [Fraction(1, 3), Fraction(1), Fraction(7), Fraction(40)])
-@pytest.mark.parametrize("name", ["h264.mp4", "open_gop.mp4", "vp9.webm"])
-def test_stand_ins_are_near_and_distinct_and_take_no_more_packets(name, rate, tmp_path):
-    path = videos.write(tmp_path / name, 240, 20, *videos.STREAMS[name])
-    timeline = read_timeline(path, [])
-    candidates = np.array(plan_samples(path, timeline, rate).frames)
-    near = stand_ins(timeline, candidates, rate)
-
-    def packets(frames):
-        return sum(span.last - span.first + 1 for span in Plan(path, timeline, frames.tolist()).ranges())
-
-    assert (np.diff(near) > 0).all()
-    assert np.abs(timeline.seconds_of(near) - timeline.seconds_of(candidates)).max() <= 0.2001
-    assert packets(near) < packets(candidates) if rate == 1 else packets(near) <= packets(candidates)
 
 
 def test_no_cheap_look_where_close_looks_would_decode_the_video_again_and_again(tmp_path):

@@ -65,7 +65,7 @@ class Embedding:
         source: The video file.
         video: Where the rows go.
         missing: For each role that has work to do, the ascending frames that it lacks.
-        glance: The cheap look, if these are its frames and roles.
+        glance: The cheap look, if these are its roles.
         models: The models.
         decoders: The decoders to try.
         right_of_way: Lets questions go ahead of each model call.

@@ -1,4 +1,4 @@
-"""Which frames the cheap look takes, under which names its rows are kept, and whether it saves any time."""
+"""Under which names the cheap look's rows are kept, which may be shared, and whether it saves any time."""
 
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,7 +9,7 @@ from efs_fast.video.packets import Ints
 from efs_fast.video.timeline import Timeline
 from efs_kernels.plus.closer import ROUNDS
 
-# Raise this when the cheap look's frames, sizes or sharing of rows change. Its rows are then made again.
+# Raise this when the cheap look's sizes or sharing of rows change. Its rows are then made again.
 GLANCE_VERSION = 1
 _LEAST_CANDIDATES = 150
 _BLOCK = 32  # candidates; a still video runs the models once for each block
@@ -26,32 +26,26 @@ class GlancePlan:
     Attributes:
         rate: Candidates per second.
         candidates: Their frame indices.
-        stand_ins: For each, the frame that is decoded in its place. Rows are kept under these.
     """
 
     rate: Fraction
     candidates: Ints
-    stand_ins: Ints
 
     def role(self, full_size_role: str) -> str:
         """Name the cheap look's rows for a role. Which of them are shared depends on the rate."""
         return f"glance{GLANCE_VERSION}_{self.rate.numerator}_{self.rate.denominator}_{full_size_role}"
 
-    def frames_for(self, candidates: Ints) -> Ints:
-        """Return the stand-ins of some of the candidates."""
-        return self.stand_ins[self.candidates.searchsorted(candidates)]
-
-    def block_of(self, stand_in: int) -> int:
+    def block_of(self, frame: int) -> int:
         """Return the number of the block within which this frame may share a row."""
-        return int(self.stand_ins.searchsorted(stand_in)) // _BLOCK
+        return int(self.candidates.searchsorted(frame)) // _BLOCK
 
     def from_block_starts(self, frames: Ints) -> Ints:
-        """Return these stand-ins, and all before them in their blocks, on which their rows may depend."""
-        places = self.stand_ins.searchsorted(frames)
-        last_in_block = np.full(len(self.stand_ins) // _BLOCK + 1, -1)
+        """Return these candidates, and all before them in their blocks, on which their rows may depend."""
+        places = self.candidates.searchsorted(frames)
+        last_in_block = np.full(len(self.candidates) // _BLOCK + 1, -1)
         np.maximum.at(last_in_block, places // _BLOCK, places)
-        every_place = np.arange(len(self.stand_ins))
-        return self.stand_ins[every_place <= last_in_block[every_place // _BLOCK]]
+        every_place = np.arange(len(self.candidates))
+        return self.candidates[every_place <= last_in_block[every_place // _BLOCK]]
 
 
 def full_size_role(role: str) -> str:

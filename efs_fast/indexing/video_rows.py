@@ -18,7 +18,6 @@ from efs_fast.store.column import Column
 from efs_fast.store.disk import Disk
 from efs_fast.video.packets import Ints
 from efs_fast.video.plan import plan_samples
-from efs_fast.video.stand_ins import stand_ins
 from efs_fast.video.timeline import Timeline
 
 # Raise this when a change to decoding or resizing changes the pixels that the models get. All stored rows
@@ -52,7 +51,7 @@ class Wanted:
     Attributes:
         frames: The frames whose health must be known. They include those below.
         by_role: For some of the models, the frames that need a row. Frames that do not decode get none.
-        glance: The cheap look, if these are its frames and roles.
+        glance: The cheap look, if these are its roles.
     """
 
     frames: Ints
@@ -100,7 +99,6 @@ class VideoRows:
         self.loading, self.tried_migrations = Lock(), set[Path]()
         self.part_scores: Lru[np.ndarray] = Lru(_PART_SCORES_KEPT)
         self._candidates: Lru[Ints] = Lru(4)
-        self._glance_plans: Lru[GlancePlan] = Lru(4)
 
     def _rows(self, name: str, kind: RowKind) -> Rows:
         key = f"{name}-{digest_of([self._frames_key, kind.model_digest])[:32]}"
@@ -126,17 +124,14 @@ class VideoRows:
 
     def glance_at(self, candidates: Ints, rate: Fraction, path: Path) -> Wanted:
         """Return a request for all rows of the cheap look at some of the candidates at `rate`."""
-        if (plan := self._glance_plans.get(rate)) is None:
-            every = self.candidates(rate, path)
-            plan = GlancePlan(rate, every, stand_ins(self.timeline, every, rate))
-            with self._adding_roles:  # a new dict, because other threads may be going through this one
-                new = {
-                    plan.role(role): self._rows(plan.role(role), kind) for role, kind in self._kinds.items()
-                }
-                self.by_role = self.by_role | new | self.by_role
-            self._glance_plans.put(rate, plan)
-        frames = plan.frames_for(candidates)
-        return Wanted(frames, dict.fromkeys(map(plan.role, self._kinds), frames), plan)
+        plan = GlancePlan(rate, self.candidates(rate, path))
+        kinds = {plan.role(role): kind for role, kind in self._kinds.items()}
+        with self._adding_roles:
+            if new := {
+                role: self._rows(role, kind) for role, kind in kinds.items() if role not in self.by_role
+            }:
+                self.by_role = self.by_role | new  # a new dict, as other threads may be going through the old
+        return Wanted(candidates, dict.fromkeys(kinds, candidates), plan)
 
     def without_lost(self, frames: Ints) -> Ints:
         """Return `frames` without those that are known not to decode."""

@@ -2,17 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from efs_fast.base.arguments import Number, OneOf
 from efs_fast.base.blas import one_blas_thread
 from efs_fast.methods.interface import Candidates, Evidence, Method, Need, Rounds, parameter
 from efs_kernels import Picks, plus
-from efs_kernels.plus.blanks import blank_frames, fading_frames
 from efs_kernels.plus.closer import ROUNDS, Search, close_looks
 
 _LOOKS_FOR_AN_OPTION, _MOST_OPTIONS = 2, 6  # in each round
-_MOST_TRIES = 5  # at picks of which none turns out to be blank or fading
 
 
 @dataclass(frozen=True)
@@ -56,21 +52,14 @@ class EfsPlus(Method):
                 for option in evidence.option_matches[:_MOST_OPTIONS]:  # the right one names what to find
                     search.choose([option], _LOOKS_FOR_AN_OPTION)
         evidence = yield Need(scores=search.seen, estimate=search.estimate, specificity=self.focus == "auto")
-        evidence = replace(evidence, features=glance.features, thumbnails=glance.thumbnails.copy())
-
-        # The cheap look saw a frame near each pick. The pick itself must be scored, and may be blank.
-        for _ in range(_MOST_TRIES):
-            picks = self._pick(evidence, candidates, k)
-            with one_blas_thread():
-                search.add(picks.indices)
-            picked = np.array(picks.indices)
-            close = yield Need(
-                scores=search.seen, estimate=search.estimate, thumbnails=picked, same_query=True
-            )
-            evidence.thumbnails[picked] = close.thumbnails
-            shows_nothing = blank_frames(evidence.thumbnails) | fading_frames(evidence.thumbnails)
-            if not shows_nothing[np.setdiff1d(picked, picks.skipped)].any():
-                break
+        picks = self._pick(
+            replace(evidence, features=glance.features, thumbnails=glance.thumbnails), candidates, k
+        )
+        with one_blas_thread():
+            search.add(picks.indices)
+        yield Need(
+            scores=search.seen, estimate=search.estimate, same_query=True
+        )  # so that each pick's score is exact
         return picks
 
     def _pick(self, evidence: Evidence, candidates: Candidates, k: int) -> Picks:

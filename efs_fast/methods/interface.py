@@ -83,8 +83,7 @@ class Need:
         decodable: Candidates that it only wants to be sure of, because it is going to pick them.
         thumbnails: The candidates whose thumbnails it wants.
         specificity: Whether it wants to know how well the question singles out any of `scores`.
-        glance: Whether `features` and `thumbnails` are to come from the cheap look, which takes a small
-            picture of a frame near each candidate.
+        glance: Whether `features` and `thumbnails` are to come from the cheap look.
         estimate: With this, the answer has a score for every candidate. It takes a text's cheap scores for
             all of them and its exact ones for `scores`, and returns the scores to use.
         same_query: Whether to keep what the last need took the question to ask, and not read it again.

@@ -52,7 +52,7 @@ class VisionModel(ABC):
             )
             return Runner(runtime, graph)
 
-        self.vision = runner("vision", lambda: self.pixels, rows_per_core=4)
+        self.vision = runner("vision", lambda: self.pixels, rows_per_core=1)
         self.glance = runner("cheap look", lambda: self.glance_pixels, rows_per_core=8)
 
     @lazy_property

@@ -27,6 +27,7 @@ _FILE = "model.xml"
 # Activations are scaled afresh for each group of this many values. A transformer's have outliers, and
 # with groups of 128 SigLIP2's features already fall below the cosine that INT8 must reach.
 _GROUP_SIZE = 32
+_LEAST_ROWS_PER_CORE = 4  # quicker than one, and unlike torch's, a row's result does not depend on the others
 _setup_lock, _has_run = Lock(), Event()
 
 
@@ -138,4 +139,4 @@ def load(graph: Graph, precision: str, device: str, folder: Path) -> Run:
         return run
     from efs_engines.cpu_rows import Rows
 
-    return Rows(run, graph.rows_per_core)
+    return Rows(run, max(graph.rows_per_core, _LEAST_ROWS_PER_CORE))
