@@ -1,6 +1,8 @@
 """The cheap look and the close looks after it."""
 
 import shutil
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +12,9 @@ from PIL import Image, ImageDraw
 import videos
 from efs_fast import sample_frames
 from efs_fast.indexing.glance import glance_saves_time
+from efs_fast.video import cpu_decoder
+from efs_fast.video.job import Job
+from efs_fast.video.plan import Plan
 from efs_fast.video.timeline import read_timeline
 from efs_kernels.plus.closer import ROUNDS, Search, close_looks
 
@@ -80,16 +85,16 @@ def still_with_changes(n, scene):
 
 def test_picks_do_not_depend_on_which_rows_are_stored(make_selector, tmp_path, glanced):
     path = videos.write(tmp_path / "v.mp4", SECONDS * RATE, RATE, draw=still_with_changes)
+    make_selector = partial(make_selector, engine="openvino")  # whose rows do not depend on their batch
 
     def answers(ask):
         asked = [ask(question, 6, start=start) for question in QUESTIONS for start in (None, 45)]
-        frames = [frame for selection in asked for frame in selection.frames]
-        return np.array([(frame.frame_index, frame.event, frame.relevance) for frame in frames])
+        return [selection.frames for selection in asked]
 
     def cold(*arguments, **more):
         return make_selector(cache=False).select(path, *arguments, **more)
 
-    expected = pytest.approx(answers(cold), abs=1e-6)  # torch rounds a text differently in another batch
+    expected = answers(cold)
     with make_selector(batch_size=1) as selector:
         selector.select(path, "a dog", 4, start=45)  # these rows begin in the middle of a block
         selector.select(path, "a dog", 4, fps=2)
@@ -158,6 +163,19 @@ def test_a_damaged_video_is_scanned_in_full(make_selector, long_video, tmp_path)
         file.write(b"\xff" * 3000)
     selection, full = (make_selector(cache=False).select(path, "a cat", scan=s) for s in ("auto", "full"))
     assert selection.warnings and (selection.frames, selection.warnings) == (full.frames, full.warnings)
+
+
+def test_a_sketch_is_the_upright_frame_to_a_few_levels(tmp_path):
+    def panning(n, scene):
+        return np.array(Image.fromarray(np.roll(videos.photograph(0), n, axis=1)).resize((1280, 720)))
+
+    path = videos.write(tmp_path / "v.mp4", 20, 10, options={"preset": "veryfast"}, draw=panning)
+    timeline = read_timeline(path, [])
+    plan = Plan(path, replace(timeline, geometry=replace(timeline.geometry, transpose=True)), [0, 19])
+    full, sketches = (cpu_decoder.decode(Job(plan, scale_to=size)) for size in (None, (224, 224)))
+    for (_, (frame,)), (_, (sketch,)) in zip(full, sketches, strict=True):
+        expected = Image.fromarray(frame).resize((224, 224), Image.Resampling.BILINEAR)
+        assert np.abs(sketch.astype(int) - expected).mean() < 3
 
 
 def test_no_cheap_look_where_close_looks_would_decode_the_video_again_and_again(tmp_path):

@@ -147,14 +147,13 @@ class ModelPair:
             return head
 
     def warm_up_device(self) -> None:
-        """Run each batch size once on a GPU, where graphs are captured and libraries start at first use."""
-        if not self._on_cuda:
-            return
+        """Run each model once, as engines finish their set-up at first use. A GPU runs each batch size."""
         import torch
 
         from efs_engines.cuda_graphs import padded_batch
 
         sizes = {min(padded_batch(n + 1), self.batch_size) for n in range(self.batch_size)}
+        sizes = sizes if self._on_cuda else {1}
         parts = [(m.glance, m.glance_pixels) for m in self.by_role.values() if self.can_glance]
         parts += [(m.vision, m.pixels) for m in self.by_role.values()]
         with self.working():

@@ -1,4 +1,4 @@
-"""The CPU decoder, on PyAV. It skips all that the wanted frames do not need, and stays bit-exact."""
+"""The CPU decoder, on PyAV. It skips what the wanted frames do not need, and is bit-exact at full size."""
 
 from collections import deque
 from collections.abc import Generator
@@ -56,6 +56,8 @@ def _decode_ranges(job: Job, threads: int, ranges: list[KeyframeRange]) -> Decod
     with PacketReader(plan.path, plan.timeline) as reader:
         codec = reader.source.codec
         codec.thread_type, codec.thread_count = "FRAME", threads
+        if _may_skip_deblocking(job, codec.name):
+            codec.options |= {"skip_loop_filter": "all"}
         codec.open()  # before any skip_frame, which the AV1 decoder reads only as it opens
         if ranges[0].first > 0:
             # The first packet may hold headers that are never repeated, such as the version of
@@ -64,6 +66,12 @@ def _decode_ranges(job: Job, threads: int, ranges: list[KeyframeRange]) -> Decod
             reader.source.decode_or_skip(None)
         for span in ranges:
             yield from _decode_range(job, reader, span, convert)
+
+
+def _may_skip_deblocking(job: Job, codec: str) -> bool:
+    """Return whether pictures are scaled down so far that H.264's block edges vanish. That saves a fifth."""
+    size = job.plan.timeline.geometry
+    return bool(codec == "h264" and job.scale_to and min(size.width, size.height) >= 3 * max(job.scale_to))
 
 
 def _decode_range(job: Job, reader: PacketReader, span: KeyframeRange, convert: Converter) -> Decoded:

@@ -66,8 +66,8 @@ class Job:
         warnings: Gains a sentence when one decoder hands the video over to the next.
         device: Where a GPU decoder puts its frames.
         damage: Gains what the decoder finds wrong with the file.
-        scale_to: A width and height that `finish` squashes frames to. A decoder may do that itself, if it
-            is quicker at it.
+        scale_to: A width and height that `finish` squashes frames to. A decoder may do that itself, and
+            may then leave out detail that would not survive it.
     """
 
     plan: Plan
