@@ -234,9 +234,14 @@ def test_onnx_runtime_telemetry_is_off_before_it_is_imported(monkeypatch):
     assert subprocess.check_output([sys.executable, "-c", program]) == b"1 False\n"
 
 
-def test_openvino_is_imported_without_its_telemetry(tmp_path):
+def test_openvino_is_imported_and_builds_without_its_telemetry(tmp_path):
     (tmp_path / "openvino_telemetry.py").write_text("print('telemetry was imported'); raise ImportError")
-    ours = "from efs_engines import openvino_engine; openvino_engine._openvino()"
+    ours = f"""if True:
+        import pathlib, sys
+        sys.path.append({str(Path(__file__).parent)!r})
+        from test_engines import GRAPH, BuildCache, Runner, runtime
+        Runner(runtime(BuildCache(pathlib.Path("engines")), "openvino"), GRAPH).load()
+    """
     for program, reports in [("import openvino", True), (ours, False)]:
         printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
         assert (b"telemetry" in printed) == reports

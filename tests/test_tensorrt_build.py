@@ -50,6 +50,12 @@ def test_every_graph_builds(relevance, part, make_selector, tiny, tmp_path, shar
     assert build_in_fp16(runner, tmp_path / "build", shared_exports) > 10_000
 
 
+@pytest.mark.parametrize("role", ["structure", "relevance"])
+def test_the_cheap_look_builds(role, make_selector, tmp_path, shared_exports):
+    runner = make_selector().pipeline.models.by_role[role].glance
+    assert build_in_fp16(runner, tmp_path / "build", shared_exports) > 10_000
+
+
 @pytest.mark.slow
 def test_every_graph_builds_at_full_size(make_selector, tmp_path):
     lite = runners(make_selector(preset="lite", structure_model=None, relevance_model=None))

@@ -80,7 +80,7 @@ class PixelSpec:
         The rounding matches the processor's, because the picks are sensitive even to that.
         """
         height, width = frames.shape[1:3]
-        if not self.shortest_edge and (height, width) == (self.height, self.width):
+        if not (frames.is_cuda or self.shortest_edge) and (height, width) == (self.height, self.width):
             return frames
         if self.shortest_edge:
             short = min(height, width)

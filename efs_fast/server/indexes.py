@@ -19,7 +19,7 @@ from efs_fast.question.span import Time
 from efs_fast.results.selection import Selection
 from efs_fast.selector import Selector
 from efs_fast.server import Refusal
-from efs_fast.server.queues import Queue
+from efs_fast.server.queues import Places, Queue
 from efs_fast.video.container import check_video
 from efs_fast.video.source import VideoSource
 
@@ -73,6 +73,7 @@ class Indexes:
         self._on_indexed, self._on_deleted, self.stopping = on_indexed, on_deleted, False
         self.progress: dict[tuple[Path, float], tuple[int, int]] = {}
         self._lookups = Queue("lookup", queue_size, threads=4)
+        self._undecided = Places("lookup", 4 * queue_size)
         self._early = Queue("early", queue_size, threads=1)
         self._indexing = Queue("indexing", queue_size, threads=1, keeps_abandoned=True)
         self._idle = Queue("idle", queue_size, threads=1, keeps_abandoned=True)
@@ -94,11 +95,10 @@ class Indexes:
         Returns:
             None if the index is complete, or if the question would need all of it anyway.
         """
-        key, question = part.key(), (request.question, request.parameters)
-        if not await self._lookups.run(
-            partial(self._gains_by_early, part, request), (key, question), admitted=True
-        ):
-            return None
+        key, gains = part.key(), partial(self._gains_by_early, part, request)
+        with self._undecided:  # its own bound, as many questions about one video may share one indexing
+            if not await self._lookups.run(gains, (key, request.question, request.parameters), admitted=True):
+                return None
         selection = await self._early.run(partial(self._answer, part, request))
         if not (self._indexing.has(key) or self._idle.has(key)):
             self._completions.add(task := asyncio.create_task(self._complete(part, key)))
