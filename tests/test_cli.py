@@ -102,7 +102,7 @@ def test_index_then_cache_list_prune_and_clear(efs, video, cache_dir, tmp_path):
     )
     (cache_dir / "mine.txt").write_text("mine")
     efs("cache", "clear")
-    assert "indexes: 0, engines: 2" in efs("cache").stdout
+    assert f"indexes: 0, engines: {len(listed['engines'])})" in efs("cache").stdout
     efs("cache", "clear", "--engines")
     assert "indexes: 0, engines: 0" in efs("cache").stdout
     assert (cache_dir / "mine.txt").exists()
@@ -121,7 +121,7 @@ def test_after_build_nothing_is_built(efs, video):
     flags = ["--precision", "fp16"]
     built = efs("build", "--json", *flags)
     assert [(row["engine"], row["precision"]) for row in json.loads(built.stdout)] == [("torch", "fp16")] * 5
-    assert built.stderr.count("Building") == 3
+    assert built.stderr.count("Building") == 5
     assert "Building" not in efs("select", video, "a cat", *flags).stderr
 
 
@@ -176,7 +176,8 @@ def test_the_base_install_is_enough(efs, tiny, video):
     models = ["--structure-model", tiny["dinov2"], "--relevance-model", tiny["siglip"], "--device", "cpu"]
     done = python("-c", program, *arguments, *models, "-q")
     assert (done.returncode, done.stderr) == (0, "")
-    assert json.loads(done.stdout)["frames"] == json.loads(efs(*arguments).stdout)["frames"]
+    same_engine = efs(*arguments, "--engine", "openvino")
+    assert json.loads(done.stdout)["frames"] == json.loads(same_engine.stdout)["frames"]
 
 
 def test_an_unreachable_model_gets_one_line(video, tmp_path):

@@ -20,7 +20,7 @@ QUESTIONS = ["a cat", "a dog", "a cup", "a cat"]
 
 
 def test_select_many_gives_selects_frames_from_one_batch(make_selector, video, replace_run):
-    selector, batches = make_selector(), []
+    selector, batches = make_selector(engine="openvino"), []
     replace_run(
         selector.pipeline.models.relevance.head, lambda run, ids: batches.append(len(ids)) or run(ids)
     )

@@ -28,6 +28,7 @@ _FILE = "model.xml"
 # with groups of 128 SigLIP2's features already fall below the cosine that INT8 must reach.
 _GROUP_SIZE = 32
 _LEAST_ROWS_PER_CORE = 4  # quicker than one, and unlike torch's, a row's result does not depend on the others
+_first_process_id = cache(os.getpid)  # of the process that first compiled a model
 _setup_lock, _has_run = Lock(), Event()
 
 
@@ -120,7 +121,11 @@ def load(graph: Graph, precision: str, device: str, folder: Path) -> Run:
 
     @cache
     def compiled(process_id: int) -> Any:  # a forked child has none of the threads that run its parent's
-        return _core().compile_model(folder / _FILE, "CPU", settings)
+        # OpenVINO would hand a child any idle pool of its parent's that has the same size.
+        in_a_child = (
+            {} if process_id == _first_process_id() else {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1}
+        )
+        return _core().compile_model(folder / _FILE, "CPU", settings | in_a_child)
 
     compiled(os.getpid())
 

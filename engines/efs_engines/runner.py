@@ -47,7 +47,9 @@ class Runner:
             return np.concatenate([loaded.run(batch[n : n + step]) for n in range(0, len(batch), step)])
         import torch
 
-        return self(torch.from_numpy(batch)).cpu().numpy()
+        # On a CPU the other engines round a row differently in each batch, and gain little from one.
+        parts = torch.from_numpy(batch).split(1 if self._runtime.device == "cpu" else len(batch))
+        return torch.cat(list(map(self, parts))).cpu().numpy()
 
     def __call__(self, batch: "Tensor", *shared: "Tensor") -> "Tensor":
         """Run the graph, splitting the batch if it is too long for the graph or for the free memory.
