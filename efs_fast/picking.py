@@ -27,7 +27,7 @@ from efs_kernels import Picks, load_kernels
 from efs_kernels.contract import Floats
 
 QUESTIONS_IN_A_BATCH = 32
-_ANY_DURATION_SECONDS = 1e6
+_ANY_DURATION_SECONDS = 1e6  # questions are encoded before their video is opened
 
 
 def pick_frames(pipeline: Pipeline, call: Call, video: str, fps: float, request: Request) -> Selection:
@@ -51,10 +51,8 @@ def pick_frames(pipeline: Pipeline, call: Call, video: str, fps: float, request:
     except LostFrameError:
         decodable = pipeline.decodable(call, Wanted(allowed))
         frames = frames_near(reading.named_spans, decodable, timeline, parameters.k)
-        attempt, planned = (
-            Attempt(pipeline, call, fps, frames, reading, may_glance=False),
-            np.union1d(planned, frames),
-        )
+        attempt = Attempt(pipeline, call, fps, frames, reading, may_glance=False)
+        planned = np.union1d(planned, frames)
         picks, examined = attempt.run(parameters), planned
 
     considered = replace(attempt.considered, focus=picks.focus, skipped=picks.skipped)

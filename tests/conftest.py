@@ -212,7 +212,7 @@ def example():
 def embedded(replace_run):
     """Counts the frames that one of a selector's models embeds, and raises `error` after `until`."""
 
-    def watch(selector, until=float("inf"), error=KeyboardInterrupt, role="structure"):
+    def watch(selector, until=float("inf"), error=KeyboardInterrupt, role="structure", runner="vision"):
         counts = []
 
         def run(model, pixels):
@@ -221,7 +221,7 @@ def embedded(replace_run):
             counts.append(len(pixels))
             return model(pixels)
 
-        replace_run(selector.pipeline.models.by_role[role].vision, run)
+        replace_run(getattr(selector.pipeline.models.by_role[role], runner), run)
         return counts
 
     return watch

@@ -28,22 +28,9 @@ def long_video(tmp_path_factory):
 
 
 @pytest.fixture
-def glanced(replace_run):
+def glanced(embedded):
     """Counts the pictures that a selector's relevance model gets in the cheap look."""
-
-    def watch(selector, until=float("inf")):
-        counts = []
-
-        def run(model, pixels):
-            if sum(counts) >= until:
-                raise KeyboardInterrupt
-            counts.append(len(pixels))
-            return model(pixels)
-
-        replace_run(selector.pipeline.models.relevance.glance, run)
-        return counts
-
-    return watch
+    return partial(embedded, role="relevance", runner="glance")
 
 
 def test_a_first_question_looks_closely_at_few_frames(make_selector, long_video, embedded, glanced):

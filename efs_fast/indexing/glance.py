@@ -1,4 +1,4 @@
-"""Under which names the cheap look's rows are kept, which may be shared, and whether it saves any time."""
+"""Plans the cheap look, which the code calls a glance: its rows' names, its blocks, and whether it pays."""
 
 from dataclasses import dataclass
 from fractions import Fraction

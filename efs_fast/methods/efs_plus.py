@@ -57,9 +57,8 @@ class EfsPlus(Method):
         )
         with one_blas_thread():
             search.add(picks.indices)
-        yield Need(
-            scores=search.seen, estimate=search.estimate, same_query=True
-        )  # so that each pick's score is exact
+        # Look closely at the picks too, so that the score reported for each is exact.
+        yield Need(scores=search.seen, estimate=search.estimate, same_query=True)
         return picks
 
     def _pick(self, evidence: Evidence, candidates: Candidates, k: int) -> Picks:

@@ -27,7 +27,8 @@ _FILE = "model.xml"
 # Activations are scaled afresh for each group of this many values. A transformer's have outliers, and
 # with groups of 128 SigLIP2's features already fall below the cosine that INT8 must reach.
 _GROUP_SIZE = 32
-_LEAST_ROWS_PER_CORE = 4  # quicker than one, and unlike torch's, a row's result does not depend on the others
+# Four rows at a time are quicker than one. Unlike torch, OpenVINO rounds a row alike in any batch.
+_LEAST_ROWS_PER_CORE = 4
 _first_process_id = cache(os.getpid)  # of the process that first compiled a model
 _setup_lock, _has_run = Lock(), Event()
 
